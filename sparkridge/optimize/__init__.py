@@ -1,0 +1,1 @@
+"""Optimizers and their driver. They see points, costs and gradients, and know nothing of data."""
