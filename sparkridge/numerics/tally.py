@@ -1,0 +1,55 @@
+"""What is counted while rows are read, before any feature map."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sparkridge.numerics.block import Block, Mask, Vector, entries, with_values
+from sparkridge.numerics.merging import Additive
+from sparkridge.numerics.rows import Rows, masks
+
+
+@dataclass
+class Tally(Additive):
+    """Counts that describe the rows as they were read."""
+
+    rows: int = 0
+    dropped: int = 0
+    filled: int = 0
+    minus_ones: int = 0  # Among the labels.
+    zeros: int = 0
+    fitted_rows: int = 0  # From here on, without the rows that are kept for testing.
+    nonzeros: int = 0
+    squared_weight: float = 0.0
+
+    @classmethod
+    def of(cls, block: Block, fitted: Rows, count_nonzeros: bool) -> "Tally":
+        mask = masks([fitted], block.positions)[fitted]
+        kept: Any = slice(None) if mask is None or mask.all() else mask
+        weights = block.weights[kept]
+        x = block.x if isinstance(kept, slice) else block.x[kept]
+        labels = int(np.sum(block.t == -1)), int(np.sum(block.t == 0))
+        nonzeros = int(np.count_nonzero(entries(x) != 0)) if count_nonzeros else 0
+        return cls(len(block), block.dropped, block.filled, *labels, len(weights), nonzeros, float(weights @ weights))
+
+
+@dataclass
+class GapSums(Additive):
+    """For each input column, the weighted sum of the cells that are present, and their weight."""
+
+    total: Vector
+    weight: Vector
+
+    @classmethod
+    def of(cls, block: Block, mask: Mask | None) -> "GapSums":
+        weights = block.weights if mask is None else block.weights * mask
+        values = entries(block.x)
+        gaps = np.isnan(values)
+        missing_weight = with_values(block.x, gaps.astype(float)).T @ weights
+        present = weights.sum() - missing_weight
+        present[present < 1e-12 * missing_weight] = 0
+        return cls(with_values(block.x, np.where(gaps, 0.0, values)).T @ weights, present)
+
+    def means(self) -> Vector:
+        return np.divide(self.total, self.weight, out=np.zeros_like(self.total), where=self.weight > 0)
