@@ -1,0 +1,120 @@
+"""Turn a chunk of any format into a validated block. Every rule about bad cells is here."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from sparkridge.errors import SparkRidgeError
+from sparkridge.numerics.block import Block, Indices, Mask, Matrix, entries, side_by_side, with_values
+from sparkridge.readers import cells
+from sparkridge.readers.categories import hash_categories
+from sparkridge.readers.table import Chunk, Column, Layout, Split
+
+
+class Stretch(NamedTuple):
+    """The neighbouring splits that one task reads, and where they start in the whole input."""
+
+    splits: Sequence[Split]
+    first_partition: int
+    first_position: int
+
+    def blocks(self, layout: Layout) -> Iterator[Block]:
+        position = self.first_position
+        for partition, split in enumerate(self.splits, self.first_partition):
+            position = yield from decode_all(split.chunks(layout), layout, partition, position)
+
+
+def decode_all(chunks: Iterable[Chunk], layout: Layout, partition: int, position: int) -> Any:
+    """Generate the chunks' blocks, and return the position after the last row."""
+    for chunk in chunks:
+        if chunk.rows:
+            yield decode(chunk, layout, partition, np.arange(position, position + chunk.rows))
+            position += chunk.rows
+    return position
+
+
+def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices) -> Block:
+    parts = [_matrix(chunk, column) for column in layout.features]
+    x = side_by_side(parts) if parts else np.empty((chunk.rows, 0))
+    t = _numbers(chunk, layout.label).astype(float) if layout.label else np.full(chunk.rows, np.nan)
+    weight = _numbers(chunk, layout.weight).astype(float) if layout.weight else None
+    unusable, filled = np.zeros(chunk.rows, bool), 0
+
+    for name, values in ((layout.label, t), (layout.weight, weight)):
+        if name and values is not None and (gaps := ~np.isfinite(values)).any():
+            values[gaps] = np.nan
+            if not layout.scoring:
+                _refuse_gap(chunk, layout, int(gaps.argmax()), Column(name), 0)
+                unusable |= gaps
+    if layout.weight and weight is not None:
+        _refuse(chunk, layout.weight, weight < 0, "a weight can't be negative")
+    if layout.binary and layout.label:
+        _refuse(chunk, layout.label, (abs(t) > 0) & (abs(t) != 1), "labels must be 0/1, -1/1 or true/false")
+
+    with np.errstate(all="ignore"):
+        all_finite = np.isfinite(entries(x).sum())
+    if not all_finite and (gaps := ~np.isfinite(entries(x))).any():
+        rows, columns = with_values(x, gaps).nonzero()
+        _refuse_gap(chunk, layout, int(rows[0]), *layout.column_at(int(columns[0])))
+        x = with_values(x, np.where(gaps, np.nan, entries(x)))
+        if layout.missing == "mean":
+            filled = int(np.sum(~unusable[rows]))
+        elif not layout.scoring:
+            unusable[rows] = True
+
+    categorical = [_arrow(chunk, name) for name in layout.categorical]
+    hashed = (
+        hash_categories(categorical, layout.hashed_as, layout.hash_bits, chunk.decimal_comma) if categorical else None
+    )
+    carried = {name: _arrow(chunk, name) for name in layout.carry}
+    block = Block(x, t, positions, weight, hashed, partition, int(unusable.sum()), filled, carried)
+    return block.take(~unusable) if block.dropped else block
+
+
+def _is_arrow(values: Any) -> bool:
+    return isinstance(values, pa.Array | pa.ChunkedArray)
+
+
+def _arrow(chunk: Chunk, name: str) -> Any:
+    values = chunk.columns[name]
+    if not _is_arrow(values) and values.ndim > 1:
+        raise SparkRidgeError(f"column {name!r} holds vectors, which can't be categorical or carried through")
+    return cells.plain(values if _is_arrow(values) else pa.array(values))
+
+
+def _numbers(chunk: Chunk, name: str) -> Any:
+    values = chunk.columns[name]
+    return cells.numbers(cells.plain(values), chunk.decimal_comma) if _is_arrow(values) else values
+
+
+def _matrix(chunk: Chunk, column: Column) -> Matrix:
+    if column.kind != "vector":
+        return _numbers(chunk, column.name)[:, None]
+    values = chunk.columns[column.name]
+    matrix = cells.vectors(cells.plain(values), column, chunk.locate) if _is_arrow(values) else values
+    if sparse.issparse(matrix) and not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def _refuse(chunk: Chunk, name: str, bad: Mask, rule: str) -> None:
+    if bad.any():
+        row = int(bad.argmax())
+        raise SparkRidgeError(f"{chunk.locate(row)}, column {name!r} holds {_numbers(chunk, name)[row]:g}, but {rule}")
+
+
+def _refuse_gap(chunk: Chunk, layout: Layout, row: int, column: Column, index: int) -> None:
+    if layout.missing != "error":
+        return
+    name, cell = f"{column.name}[{index}]", None
+    if column.kind != "vector":
+        name, cell = column.name, _arrow(chunk, column.name)[row].as_py()
+    problem = "is missing or not finite" if cell is None else f"holds {str(cell)[:40]!r}, which is not a finite number"
+    remedy = "--missing drop to skip such rows"
+    if not layout.scoring and name not in (layout.label, layout.weight):
+        remedy += ", or --missing mean to fill them in"
+    raise SparkRidgeError(f"{chunk.locate(row)}, column {name!r} {problem}. Use {remedy}")

@@ -1,0 +1,114 @@
+"""Data that is already in memory: NumPy arrays, SciPy sparse matrices, pandas DataFrames and Arrow batches."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from sparkridge.errors import SparkRidgeError, require
+from sparkridge.numerics.block import block_rows
+from sparkridge.readers import cells
+from sparkridge.readers.table import FEATURES, LABEL, SPLIT_BYTES, Chunk, Column, Layout, Table, from_row
+
+WEIGHT = "weight"
+
+
+def arrow_chunk(batch: Any, locate: Callable[[int], str]) -> Chunk:
+    return Chunk(dict(zip(batch.schema.names, batch.columns, strict=True)), len(batch), locate)
+
+
+def describe_columns(sample: Any, name: str) -> list[Column]:
+    _require_distinct(sample.schema.names, name)
+    pairs = zip(sample.schema.names, sample.columns, strict=True)
+    return [cells.describe(column, values, from_row(name, 0)) for column, values in pairs]
+
+
+def _require_distinct(names: list[str], owner: str) -> None:
+    repeated = [name for name, times in Counter(names).items() if times > 1]
+    require(not repeated, f"{owner} has two columns called {repeated[:1]}")
+
+
+@dataclass(frozen=True)
+class MemorySplit:
+    name: str
+    columns: dict[str, Any]
+    first_row: int
+    rows: int
+    step: int
+
+    @property
+    def size(self) -> int:
+        return self.rows
+
+    def count_rows(self) -> int:
+        return self.rows
+
+    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+        for start in range(self.first_row, self.first_row + self.rows, self.step):
+            end = min(start + self.step, self.first_row + self.rows)
+            columns = {name: self.columns[name][start:end] for name in layout.names}
+            yield Chunk(columns, end - start, from_row(self.name, start))
+
+
+def is_pandas(data: Any) -> bool:
+    return hasattr(data, "iloc") and hasattr(data, "columns")
+
+
+def open_memory(data: Any) -> Table:
+    """A table from X, (X, y) or (X, y, weights), where X is a matrix or a pandas DataFrame."""
+    x, *extras = data if isinstance(data, tuple) else (data,)
+    require(len(extras) <= 2, f"data is a tuple of {len(extras) + 1}, but must be (X, y) or (X, y, weights)")
+    if is_pandas(x):
+        name, names = "the DataFrame", [str(column) for column in x.columns]
+        _require_distinct(names + [LABEL, WEIGHT][: len(extras)], name)
+        columns = {column: _from_series(x.iloc[:, i]) for i, column in enumerate(names)}
+        require(len(x), f"{name} has no rows")
+        described = [cells.describe(column, values[:200], from_row(name, 0)) for column, values in columns.items()]
+        cells_per_row = sum(column.width or 1 for column in described)
+    else:
+        name, x = "X", _matrix(x)
+        columns, described = {FEATURES: x}, [Column(FEATURES, "vector", x.shape[1], sparse.issparse(x))]
+        cells_per_row = x.nnz // x.shape[0] + 1 if sparse.issparse(x) else x.shape[1]
+    rows = x.shape[0]
+    for column, values in zip((LABEL, WEIGHT), extras, strict=False):
+        vector = _floats(values, column)
+        require(
+            vector.shape in ((rows,), (rows, 1)),
+            f"{name} has {rows:,} rows, but the {column}s' shape is {vector.shape}",
+        )
+        columns[column] = vector.ravel()
+        described.append(Column(column))
+    step = block_rows(cells_per_row)
+    per_split = step * max(1, SPLIT_BYTES // (8 * max(cells_per_row, 1) * step))
+    splits = [MemorySplit(name, columns, i, min(per_split, rows - i), step) for i in range(0, rows, per_split)]
+    return Table(name, described, splits, named=bool(extras) or name != "X")
+
+
+def _from_series(series: Any) -> Any:
+    if series.dtype == object and len(series) and hasattr(series.iloc[0], "toArray"):  # From Spark's toPandas.
+        series = series.map(lambda vector: vector.toArray(), na_action="ignore")
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, TypeError):  # Numbers mixed with text, such as "?".
+        return pa.array(series.map(str, na_action="ignore").astype(object), from_pandas=True)
+
+
+def _floats(values: Any, what: str) -> Any:
+    try:
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+        if array.dtype.kind in "cMm":
+            raise TypeError(f"its type is {array.dtype}")
+        return array if array.dtype == np.float32 else array.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise SparkRidgeError(f"{what} must hold real numbers: {error}") from None
+
+
+def _matrix(x: Any) -> Any:
+    x = sparse.csr_array(x, dtype=float) if sparse.issparse(x) else _floats(x, "X")
+    require(x.ndim == 2, f"X must have a row for each sample and a column for each feature, but its shape is {x.shape}")
+    require(x.shape[0], "X has no rows")
+    return x
