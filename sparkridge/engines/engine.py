@@ -1,0 +1,126 @@
+"""What all engines share: their interface, and the objectives and runs that are built on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from sparkridge.errors import require
+from sparkridge.numerics.block import Mask, Vector
+from sparkridge.numerics.features import FeatureMap
+from sparkridge.numerics.losses import SPREAD, SQUARED, Loss
+from sparkridge.numerics.objective import Objective, evaluate
+from sparkridge.numerics.rows import Rows
+from sparkridge.numerics.scores import Scores
+from sparkridge.numerics.sums import LossSums, Moments, Points, View
+from sparkridge.numerics.tally import Tally
+from sparkridge.optimize.derivatives import largest_eigenvalue
+from sparkridge.optimize.driver import Evaluation, Probe, Run, lock_step
+from sparkridge.readers.table import Layout
+
+# The driver's memory for the vectors of the runs that share passes. A single run may take up to MAX_RUN_BYTES.
+RUN_BUDGET_BYTES = 2**30
+MAX_RUN_BYTES = 2**33
+MAX_RUNS_AT_ONCE = 64
+
+
+class Needs(NamedTuple):
+    """What an engine will be asked, so that its first pass can prepare for all of it."""
+
+    training: Sequence[View] = (View(),)  # Views whose moments are wanted. The first is the final model's.
+    others: Sequence[View] = ()
+    maps: Sequence[FeatureMap] = (FeatureMap(),)
+    loss: Loss = SQUARED
+    count_nonzeros: bool = False
+    all_columns: bool = False  # Also those that are zero throughout.
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.training, *self.others]
+
+
+@dataclass
+class Engine(ABC):
+    """Vectors hold only the `active` columns, and features and labels are measured from `origin`."""
+
+    name: ClassVar[str]
+    layout: Layout
+    loss: Loss
+    tally: Tally
+    active: Mask
+    origin: Vector  # Of [X t].
+
+    @abstractmethod
+    def moments(self, view: View) -> Moments: ...
+
+    @abstractmethod
+    def sums(self, points: Points, loss: Loss) -> LossSums: ...
+
+    def scores(self, points: Points) -> list[Scores]:
+        """How well each point predicts its view. Under squared loss the sums and moments tell."""
+        sums, labels = self.sums(points, self.loss), [self.moments(view) for view in points.views]
+        return [
+            Scores(weight, float(loss), float(mean[-1]), float(weight * variance[-1]))
+            for (weight, mean, variance), loss in zip(labels, sums.loss, strict=True)
+        ]
+
+    @property
+    def width(self) -> int:
+        return len(self.origin) - 1
+
+    def spread_out(self, w: Vector) -> Vector:
+        """Coefficients for all columns, from those of the active ones."""
+        coefficients = np.zeros(len(self.active))
+        coefficients[self.active] = w
+        return coefficients
+
+    def plain_objective(self, penalty: Vector | float, view: View) -> Objective:
+        """The objective without an intercept, in the input's own units."""
+        return Objective(view, penalty, anchor=-self.origin[:-1], base=-self.origin[-1])
+
+    def evaluate(self, objectives: Sequence[Objective], vs: Sequence[Vector]) -> list[Evaluation | None]:
+        return evaluate(partial(self.sums, loss=self.loss), objectives, vs)
+
+    def runs_at_once(self, vectors: int) -> int:
+        """How many runs fit the memory budget, when each keeps so many vectors."""
+        run_bytes = 8 * vectors * (self.width + 1)
+        require(
+            run_bytes <= MAX_RUN_BYTES,
+            f"this solver needs {run_bytes / 2**30:.1f} GB for {self.width:,} features in use; "
+            f"the limit is {MAX_RUN_BYTES >> 30} GB",
+        )
+        return int(np.clip(RUN_BUDGET_BYTES // run_bytes, 1, MAX_RUNS_AT_ONCE))
+
+    def drive(self, runs: Sequence[Run], vectors: int, batch: Callable[[int], Rows] | None = None) -> None:
+        """Advance runs in lock-step. `batch` gives the rows of a mini-batch from its number."""
+
+        def answer(objectives: list[Objective], probes: list[Probe]) -> list[Evaluation | None]:
+            if batch:
+                objectives = [
+                    objective if probe.batch is None else replace(objective, view=View(batch(probe.batch)))
+                    for objective, probe in zip(objectives, probes, strict=True)
+                ]
+            return self.evaluate(objectives, [probe.w for probe in probes])
+
+        lock_step(runs, answer, self.runs_at_once(vectors))
+
+    def hessian_times(self, objective: Objective, vs: Sequence[Vector]) -> list[Vector]:
+        """Products with the Hessian that `objective` has under squared loss, from one pass."""
+        homogeneous = [replace(objective, base=0.0)] * len(vs)
+        return [answer[1] for answer in evaluate(partial(self.sums, loss=SPREAD), homogeneous, vs) if answer]
+
+    def top_curvature(self, objective: Objective) -> float:
+        return largest_eigenvalue(lambda v: self.hessian_times(objective, [v])[0], objective.size) or 1.0
+
+
+def require_rows(tally: Tally, name: str) -> None:
+    dropped = f" once the {tally.dropped:,} with missing cells are dropped" if tally.dropped else ""
+    require(tally.rows, f"{name} has no rows{dropped}")
+    require(tally.squared_weight, f"{name} has no training rows with a weight above zero")
+
+
+def require_finite(values: Vector, name: str) -> None:
+    require(np.isfinite(values).all(), f"{name} holds numbers so large that their squares overflow; rescale them")

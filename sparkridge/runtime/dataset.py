@@ -1,0 +1,69 @@
+"""The one thing that engines need of a runtime: map a task over blocks, and merge its results."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from sparkridge.numerics.block import Block
+from sparkridge.readers.decode import Stretch
+from sparkridge.readers.table import Layout, Split, Table
+from sparkridge.runtime.progress import Progress
+
+T = TypeVar("T")
+Task = Callable[[Iterator[Any]], T]
+Merge = Callable[[T, T], T]
+Prepare = Callable[[Iterator[Block]], Iterator[Any]]
+
+TASK_BYTES = 2**29
+
+
+class Blocks(Protocol):
+    def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
+        """One pass: run `task` on each worker's blocks. `result_bytes` is about the size of its result."""
+
+
+@dataclass
+class Dataset(ABC):
+    """A table, read in a layout. Rows have their true positions only if `numbered`, which can cost a count."""
+
+    table: Table
+    layout: Layout
+    numbered: bool
+    progress: Progress
+
+    @property
+    @abstractmethod
+    def runtime(self) -> str: ...
+
+    @abstractmethod
+    def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T: ...
+
+    @abstractmethod
+    def stream(self, function: Callable[[Block], T]) -> Iterator[T]:
+        """One pass: `function` of each block, in input order, with only a few tasks' results in memory."""
+
+    @abstractmethod
+    def stored(self, prepare: Prepare) -> AbstractContextManager[Blocks]:
+        """What `prepare` makes of the blocks, kept memory-mapped on the workers' disks for the context's life."""
+
+
+def plan_stretches(
+    splits: Sequence[Split], workers: int, count_rows: Callable[[list[Sequence[Split]]], list[int]] | None
+) -> list[Stretch]:
+    """Share neighbouring splits among tasks of equal size. Without `count_rows`, positions are merely distinct."""
+    sizes = np.array([split.size + 1 for split in splits])
+    tasks = workers * -(-int(sizes.sum()) // (workers * TASK_BYTES))
+    owners = ((sizes.cumsum() - sizes / 2) * tasks / sizes.sum()).astype(int)
+    firsts = np.unique(owners, return_index=True)[1].tolist()
+    shares = [splits[first:end] for first, end in zip(firsts, [*firsts[1:], len(splits)], strict=True)]
+    counts = count_rows(shares[:-1]) if count_rows and shares[1:] else [2**40] * len(shares[1:])
+    return [Stretch(*share) for share in zip(shares, firsts, np.cumsum([0, *counts]).tolist(), strict=True)]
+
+
+def rows_in(splits: Sequence[Split]) -> int:
+    return sum(split.count_rows() for split in splits)

@@ -1,0 +1,185 @@
+"""The three ways that rows reach Spark tasks: from files that workers read, from an RDD, and from a DataFrame."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain, compress, count, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import RDD
+
+from sparkridge.errors import SparkRidgeError, require
+from sparkridge.numerics.block import Block, Vector
+from sparkridge.numerics.features import FeatureMap
+from sparkridge.numerics.rows import ALL_ROWS, Rows, masks
+from sparkridge.readers.decode import Stretch, decode, decode_all
+from sparkridge.readers.memory import arrow_chunk, describe_columns
+from sparkridge.readers.points import describe_point, point_chunks
+from sparkridge.readers.table import PREDICTION, Chunk, Layout, Split, Table
+from sparkridge.runtime.dataset import plan_stretches, rows_in
+from sparkridge.runtime.session import run_job, spark_errors
+from sparkridge.runtime.spark import Outcome, PartitionFunction, SparkDataset
+
+# A row's position is its partition's number above these bits, and its offset below, as Spark's own ids are.
+OFFSET_BITS = 33
+POSITION, PARTITION = "__sparkridge_position", "__sparkridge_partition"
+
+
+class FileDataset(SparkDataset):
+    """Spark schedules the splits, and Python workers open the files themselves."""
+
+    @cached_property
+    def stretches(self) -> list[Stretch]:
+        return plan_stretches(
+            self.table.splits, self.context.defaultParallelism, self._count if self.numbered else None
+        )
+
+    def _count(self, shares: list[Sequence[Split]]) -> list[int]:
+        if str(self.context.master).startswith("local"):
+            return list(map(rows_in, shares))
+        counts = self.context.parallelize(shares, len(shares)).map(partial(Outcome.of, _visible_files()(rows_in)))
+        return [outcome.checked().values[0] for outcome in run_job(self.context, counts.collect)]
+
+    def flat_map(self, function: PartitionFunction) -> RDD:
+        layout = self.layout
+
+        def blocks(stretches: Iterable[Stretch]) -> Iterator[Block]:
+            with _visible_files():
+                for stretch in stretches:
+                    yield from stretch.blocks(layout)
+
+        stretches = self.context.parallelize(self.stretches, len(self.stretches))
+        return stretches.mapPartitionsWithIndex(lambda index, mine: function(index, blocks(list(mine))))
+
+
+@contextmanager
+def _visible_files() -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        raise SparkRidgeError(
+            f"the executors can't see {error.filename or error}. "
+            "Put the data on a path that every executor can read, or give its hdfs:// or s3a:// URI"
+        ) from None
+
+
+def describe_rdd(rdd: RDD, name: str) -> Table:
+    first = run_job(rdd.context, lambda: rdd.take(1))
+    require(first, f"{name} has no rows")
+    return Table(name, describe_point(first[0]))
+
+
+@dataclass
+class RddDataset(SparkDataset):
+    rdd: RDD
+
+    def flat_map(self, function: PartitionFunction) -> RDD:
+        layout, name = self.layout, self.table.name
+
+        def run(index: int, points: Iterable[Any]) -> Iterable[Any]:
+            chunks = point_chunks(points, layout, f"{name}, partition {index}")
+            return function(index, decode_all(chunks, layout, index, index << OFFSET_BITS))
+
+        return self.rdd.mapPartitionsWithIndex(run)
+
+    def with_predictions(self, predict: Callable[[Block], Vector]) -> RDD:
+        return self.flat_map(lambda _, blocks: (value for block in blocks for value in predict(block).tolist()))
+
+    def points(self, rows: Rows, feature_map: FeatureMap) -> RDD:
+        """The RDD's own objects where possible, so that a subclass's per-sample code gets what it expects."""
+        if self.layout.missing != "error":
+            return super().points(rows, feature_map)
+
+        def chosen(index: int, points: Iterable[Any]) -> Iterator[Any]:
+            points = iter(points)
+            for start in count(index << OFFSET_BITS, 1024):
+                if not (some := list(islice(points, 1024))):
+                    return
+                yield from compress(some, masks([rows], start + np.arange(len(some)))[rows])  # type: ignore[arg-type]
+
+        return self.rdd if rows == ALL_ROWS else self.rdd.mapPartitionsWithIndex(chosen)
+
+
+def _column(name: str) -> Any:
+    from pyspark.sql import functions
+
+    return functions.col("`" + name.replace("`", "``") + "`")
+
+
+def _for_arrow(frame: Any, name: str, dense: bool) -> Any:
+    from pyspark.ml.functions import vector_to_array
+    from pyspark.sql import functions, types
+
+    if not isinstance(frame.schema[name].dataType, types.UserDefinedType):
+        return _column(name)
+    # The JVM turns arrays into Arrow several times faster than it does a vector's struct.
+    return (vector_to_array if dense else functions.unwrap_udt)(_column(name)).alias(name)
+
+
+def describe_frame(frame: Any, name: str) -> Table:
+    require(len(set(frame.columns)) == len(frame.columns), f"{name} has two columns of the same name")
+    with spark_errors():
+        first_rows = frame.select([_for_arrow(frame, column, dense=False) for column in frame.columns]).limit(8)
+    sample = run_job(frame.sparkSession.sparkContext, first_rows.toArrow)
+    require(sample.num_rows, f"{name} has no rows")
+    return Table(name, describe_columns(sample, name))
+
+
+@dataclass
+class FrameDataset(SparkDataset):
+    """`to_chunk` is given when the rows are lines of text. A POSITION column, if there is one, holds ordinals."""
+
+    frame: Any
+    to_chunk: Callable[[Any, Layout, Callable[[int], str]], Chunk] | None = None
+
+    def flat_map(self, function: PartitionFunction) -> RDD:
+        from pyspark.sql import functions
+
+        frame, layout, name, to_chunk = self.frame, self.layout, self.table.name, self.to_chunk
+        ordinal = POSITION in frame.columns
+
+        def block(batch: Any, index: int) -> Block:
+            positions = batch[POSITION].to_numpy()
+
+            def locate(row: int) -> str:
+                if ordinal:
+                    return f"{name}, data row {positions[row] + 1}"
+                return f"{name}, partition {index}, row {positions[row] % 2**OFFSET_BITS + 1}"
+
+            chunk = to_chunk(batch, layout, locate) if to_chunk else arrow_chunk(batch, locate)
+            return decode(chunk, layout, index, positions[: chunk.rows])
+
+        def run(batches: Iterator[Any]) -> Iterator[Any]:
+            filled = filter(len, batches)
+            for first in islice(filled, 1):
+                index = first[PARTITION][0].as_py()
+                for result in function(index, (block(batch, index) for batch in chain([first], filled))):
+                    yield pa.record_batch({"result": pa.array([pickle.dumps(result, protocol=5)], pa.binary())})
+
+        with spark_errors():
+            if ordinal and layout.scoring:  # Spark's reader takes the largest file first.
+                frame = frame.orderBy(POSITION)
+            columns = ["line"] if to_chunk else _inputs(frame, layout)
+            position = POSITION if ordinal else functions.monotonically_increasing_id().alias(POSITION)
+            frame = frame.select(*columns, position, functions.spark_partition_id().alias(PARTITION))
+            return frame.mapInArrow(run, "result binary").rdd.map(lambda row: pickle.loads(row[0]))
+
+    def with_predictions(self, predict: Callable[[Block], Vector]) -> Any:
+        from pyspark.sql import functions
+
+        layout, name = replace(self.layout, label=None, weight=None), self.table.name
+
+        def run(*columns: pa.Array) -> pa.Array:
+            chunk = arrow_chunk(pa.record_batch(list(columns), layout.names), lambda row: f"a row of {name}")
+            return pa.array(predict(decode(chunk, layout, 0, np.arange(chunk.rows))), from_pandas=True)
+
+        return self.frame.withColumn(PREDICTION, functions.arrow_udf(run, "double")(*_inputs(self.frame, layout)))  # type: ignore[call-overload]
+
+
+def _inputs(frame: Any, layout: Layout) -> list[Any]:
+    sparse = {column.name for column in layout.features if column.sparse}
+    return [_for_arrow(frame, name, dense=name not in sparse) for name in layout.names]

@@ -1,0 +1,96 @@
+"""Run tasks on this machine's cores, without a JVM."""
+
+import operator
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property, reduce
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from sparkridge.numerics.block import Block
+from sparkridge.readers.decode import Stretch
+from sparkridge.runtime.dataset import Blocks, Dataset, Merge, Prepare, T, Task, plan_stretches, rows_in
+from sparkridge.runtime.store import read_blocks, write_blocks
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_libraries = cache(ThreadpoolController)
+
+
+def blas_threads(count: int) -> Any:
+    """A context in which BLAS uses at most `count` threads."""
+    return _libraries().limit(limits=count, user_api="blas")
+
+
+def in_order(function: Callable[[Any], T], items: Sequence[Any], stop: threading.Event | None = None) -> Iterator[T]:
+    """Map on a thread for each core, a wave at a time. `stop` is set when the results are no longer wanted."""
+    if len(items) == 1:
+        yield function(items[0])
+        return
+    with blas_threads(max(CORES // len(items), 1)), ThreadPoolExecutor(CORES) as pool:
+        try:
+            for start in range(0, len(items), CORES):
+                yield from pool.map(function, items[start : start + CORES])
+        finally:
+            if stop:
+                stop.set()
+
+
+class ThreadDataset(Dataset):
+    runtime = "threads"
+
+    @cached_property
+    def stretches(self) -> list[Stretch]:
+        count = (lambda shares: list(in_order(rows_in, shares))) if self.numbered else None
+        return plan_stretches(self.table.splits, CORES, count)
+
+    def each_stretch(self, task: Task[T], blocks_of: Callable[[int, Iterator[Block]], Iterable[Any]]) -> Iterator[T]:
+        """One pass. `blocks_of` gets a stretch's number and its blocks, not yet read, and returns the task's input."""
+        self.progress.start_pass()
+        stop, seen = threading.Event(), set()
+
+        def watched(blocks: Iterable[Block]) -> Iterator[Block]:
+            for block in blocks:
+                if stop.is_set():
+                    raise CancelledError
+                yield block
+                seen.add(block.partition)
+                self.progress.show((len(seen) - 0.5) / len(self.table.splits))
+
+        def run(index: int) -> T:
+            return task(watched(blocks_of(index, watched(self.stretches[index].blocks(self.layout)))))
+
+        return in_order(run, range(len(self.stretches)), stop)
+
+    def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
+        return reduce(merge, self.each_stretch(task, lambda _, blocks: blocks))
+
+    def stream(self, function: Callable[[Block], T]) -> Iterator[T]:
+        for results in self.each_stretch(lambda blocks: list(map(function, blocks)), lambda _, blocks: blocks):
+            yield from results
+
+    @contextmanager
+    def stored(self, prepare: Prepare) -> Iterator[Blocks]:
+        with tempfile.TemporaryDirectory(prefix="sparkridge-") as folder:
+            yield _StoredOnDisk(self, prepare, Path(folder))
+
+
+@dataclass
+class _StoredOnDisk:
+    source: ThreadDataset
+    prepare: Prepare
+    folder: Path
+
+    def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
+        return reduce(merge, self.source.each_stretch(task, self._load))
+
+    def _load(self, index: int, blocks: Iterator[Block]) -> Iterator[Any]:
+        path = self.folder / str(index)
+        return read_blocks(path) or write_blocks(path, self.prepare(blocks))
