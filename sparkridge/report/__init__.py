@@ -1,0 +1,1 @@
+"""What people read: terminal text, figures and the PDF."""

@@ -1,0 +1,42 @@
+"""The look that all figures share, and how they are saved."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from sparkridge.errors import require
+from sparkridge.outputs import PathLike, atomic
+
+# Okabe and Ito's palette, which stays distinct for colour-blind readers.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#CC79A7",
+    "#56B4E9",
+    "#555555",
+)
+
+
+def panels(count: int, width: float = 5.2) -> tuple[Figure, list[Any]]:
+    figure = Figure(figsize=(width * count, 4), layout="constrained")
+    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    for axis in axes:
+        axis.spines[["top", "right"]].set_visible(False)
+        axis.grid(alpha=0.25)
+    return figure, axes
+
+
+def figure_format(path: PathLike) -> str:
+    suffix = Path(path).suffix.lower()[1:]
+    require(suffix in ("png", "svg", "pdf"), f"cannot write {path}: a figure's name must end in .png, .svg or .pdf")
+    return suffix
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    with atomic(path) as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # A column's name may be in any script.
+        figure.savefig(scratch, format=figure_format(path), dpi=150)

@@ -1,0 +1,1 @@
+"""Fit a model: options, held-out rows, solvers and the choice of lambda."""

@@ -1,0 +1,66 @@
+"""The lecture's communication-saving step: optimize inside each partition, then average the results."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from sparkridge.engines.block import BlockEngine
+from sparkridge.numerics.block import Matrix, Vector
+from sparkridge.numerics.compact import Compact
+from sparkridge.numerics.losses import Loss
+from sparkridge.numerics.merging import Additive
+from sparkridge.numerics.objective import Objective, evaluate
+from sparkridge.numerics.sums import loss_sums, view_weights
+from sparkridge.optimize.driver import Run, lock_step
+
+# Makes the run for an objective and a starting point. It is sent to the workers.
+LocalRun = Callable[[Objective, Vector], Run]
+
+
+@dataclass
+class _WeightedPoints(Additive):
+    weight: Vector
+    total: Matrix
+    partitions: int
+
+
+def average_local_runs(
+    engine: BlockEngine, objectives: Sequence[Objective], starts: Sequence[Vector], make_run: LocalRun, shards: int = 1
+) -> tuple[list[Vector], int]:
+    """One round of communication: the partitions' results, weighted by their rows, and the number of partitions.
+
+    `shards` deals each partition's rows to so many smaller ones.
+    """
+    arguments = objectives, starts, make_run, engine.loss, shards
+    sums = engine.aggregate(_run_locally, *arguments, vectors=4 * len(starts), merge=_WeightedPoints.__add__)
+    return list(sums.total / sums.weight[:, None]), sums.partitions
+
+
+def _run_locally(
+    blocks: Iterator[Compact],
+    objectives: Sequence[Objective],
+    starts: Sequence[Vector],
+    make_run: LocalRun,
+    loss: Loss,
+    shards: int,
+) -> _WeightedPoints:
+    sums = _WeightedPoints(np.zeros(len(starts)), np.zeros((len(starts), len(starts[0]))), 0)
+    for _, group in groupby(blocks, key=lambda block: block.partition):
+        partition = list(group)
+        for shard in range(shards):
+            own = [block.take(block.positions % shards == shard) for block in partition] if shards > 1 else partition
+            weights = np.zeros(len(starts))
+            for block in own:
+                mine, columns = view_weights(block, [objective.view for objective in objectives])
+                weights[mine] += columns.sum(axis=0)
+            runs = {i: make_run(objectives[i], starts[i]) for i in np.flatnonzero(weights).tolist()}
+            sums_at = partial(loss_sums, own, loss=loss)
+            lock_step(list(runs.values()), lambda asked, probes: evaluate(sums_at, asked, [p.w for p in probes]))  # noqa: B023
+            for i, run in runs.items():
+                sums.total[i] += weights[i] * run.w
+            sums.weight += weights
+            sums.partitions += bool(runs)
+    return sums

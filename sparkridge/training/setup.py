@@ -1,0 +1,127 @@
+"""A fit that is ready to solve: the data is open, and the engine has made its first passes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from sparkridge.engines.choice import open_engine, with_known_width
+from sparkridge.engines.engine import Engine, Needs
+from sparkridge.errors import require
+from sparkridge.model import Model
+from sparkridge.numerics.features import FeatureMap
+from sparkridge.numerics.losses import LOGISTIC, LOSSES
+from sparkridge.numerics.sums import View
+from sparkridge.readers.memory import WEIGHT
+from sparkridge.readers.roles import Matching, Roles
+from sparkridge.readers.table import Layout, Table
+from sparkridge.runtime.dataset import Dataset
+from sparkridge.runtime.opening import Reading, open_dataset
+from sparkridge.training.holdout import Plan, make_plan
+from sparkridge.training.options import Options
+from sparkridge.training.problem import Problem
+from sparkridge.training.solvers import Solution
+
+
+@contextmanager
+def open_training_data(data: Any, options: Options, trust_pickles: bool = False) -> Iterator[Dataset]:
+    weight = WEIGHT if isinstance(data, tuple) and len(data) == 3 else options.weight
+    binary = options.loss == LOGISTIC.name
+    roles = Roles(options.label, weight, options.drop, options.categorical, options.hash_bits, options.missing, binary)
+    numbered = options.selects or options.split is not None
+    reading = Reading(options.master, options.header, options.label, numbered, options.progress, trust_pickles)
+    with open_dataset(data, roles, reading) as dataset:
+        if options.quadratic or options.missing == "mean" or options.test is not None:
+            dataset = with_known_width(dataset)
+            FeatureMap(quadratic=options.quadratic).width(dataset.layout.width or 0)  # Refuses one that is too wide.
+        yield dataset
+
+
+@contextmanager
+def open_test_data(training: Dataset, options: Options, trust_pickles: bool = False) -> Iterator[Dataset | None]:
+    """A test set must have labels, and its bad cells are treated as in training."""
+
+    def assign(table: Table) -> Layout:
+        layout = Matching(training.layout, unnamed_columns(training))(table)
+        require(layout.label, f"{table.name} has no label column {training.layout.label!r}, so it can't be a test set")
+        return replace(layout, scoring=False)
+
+    reading = Reading(options.master, options.header, options.label, trust_pickles=trust_pickles)
+    with nullcontext() if options.test is None else open_dataset(options.test, assign, reading) as dataset:
+        yield dataset
+
+
+def unnamed_columns(dataset: Dataset) -> int | None:
+    return None if dataset.table.named else len(dataset.table.columns)
+
+
+@dataclass
+class Setup:
+    dataset: Dataset
+    options: Options
+    plan: Plan
+    engine: Engine
+
+    @cached_property
+    def mostly_zeros(self) -> bool:
+        tally = self.engine.tally
+        return self.options.standardize is None and 2 * tally.nonzeros < tally.fitted_rows * (
+            self.engine.layout.width or 0
+        )
+
+    @property
+    def standardize(self) -> bool:
+        """Standardizing barely penalizes a rare feature, so by default mostly-zero data is left as it is."""
+        return not self.mostly_zeros if self.options.standardize is None else bool(self.options.standardize)
+
+    def problem(self, view: View) -> Problem:
+        numeric = self.plan.maps[0].width(self.engine.layout.width or 0)  # Hashed indicators come after these.
+        standardized = int(self.engine.active[:numeric].sum()) * self.standardize
+        options = self.options
+        return Problem(self.engine, view, options.intercept, standardized, options.rank, options.seed)
+
+    @cached_property
+    def final(self) -> Problem:
+        problem, tally, name = self.problem(self.plan.final), self.engine.tally, self.dataset.table.name
+        if self.engine.loss.name == LOGISTIC.name:
+            require(not (tally.minus_ones and tally.zeros), f"{name} has both -1 and 0 as labels; use 0/1 or -1/1")
+            require(
+                _has_both_classes(problem), f"{name} has only one class in its training rows; logistic loss needs two"
+            )
+        return problem
+
+    def trials(self) -> tuple[list[Problem], list[View]]:
+        """The training problems and their held-out views. With very few rows, trials that lack either are left out."""
+        whole = self.final.moments.weight * (1 - 1e-12)
+        trials = [trial for trial in self.plan.trials if 0 < self.engine.moments(trial.training).weight < whole]
+        problems = [self.problem(trial.training) for trial in trials]
+        advice = "to choose lambda on held-out rows; give a single --reg-param"
+        require(trials, f"{self.dataset.table.name} has too few rows {advice}")
+        if self.engine.loss.name == LOGISTIC.name:
+            require(all(map(_has_both_classes, problems)), f"one class has too few rows {advice}")
+        return problems, [trial.held_out for trial in trials]
+
+    def model(self, solution: Solution, view: View, reg_param: float, report: dict[str, Any]) -> Model:
+        engine = self.engine
+        intercept = solution.b + engine.origin[-1] - engine.origin[:-1] @ solution.w if self.options.intercept else 0.0
+        inputs = engine.layout, self.plan.maps[view.feature_map], unnamed_columns(self.dataset)
+        return Model(engine.spread_out(solution.w), float(intercept), *inputs, engine.loss.name, reg_param, report)
+
+
+def _has_both_classes(problem: Problem) -> bool:
+    return 1e-12 < problem.label_mean < 1 - 1e-12
+
+
+@contextmanager
+def set_up(dataset: Dataset, options: Options) -> Iterator[Setup]:
+    plan = make_plan(dataset, options)
+    needs = Needs(
+        training=[plan.final, *(trial.training for trial in plan.trials)],
+        others=[*(trial.held_out for trial in plan.trials), *filter(None, [plan.test])],
+        maps=plan.maps,
+        loss=LOSSES[options.loss],
+        count_nonzeros=options.standardize is None,
+    )
+    with open_engine(dataset, needs, options.engine_choice) as engine:
+        yield Setup(dataset, options, plan, engine)

@@ -1,0 +1,164 @@
+"""The solvers of `fit`. Each takes many problems and lambdas at once, so that they share passes."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from sparkridge.engines.block import BlockEngine
+from sparkridge.engines.engine import Engine
+from sparkridge.engines.summary import SummaryEngine
+from sparkridge.errors import require
+from sparkridge.numerics.block import Vector
+from sparkridge.numerics.losses import SQUARED
+from sparkridge.numerics.objective import Objective
+from sparkridge.optimize.algorithms import gradient_descent
+from sparkridge.optimize.driver import Run
+from sparkridge.optimize.solvers import decaying_descent, line_search_lbfgs, linear_cg
+from sparkridge.training.local import average_local_runs
+from sparkridge.training.options import Options
+from sparkridge.training.problem import Problem
+
+EXACT_ITERATIONS, DESCENT_ITERATIONS, LOCAL_ROUNDS, LOCAL_STEPS = 2000, 100, 20, 10
+# About how many vectors a run keeps on the driver.
+VECTORS = {"closed": 1, "cg": 12, "lbfgs": 32, "gd": 8, "divide": 32, "local": 8}
+
+
+class Solution(NamedTuple):
+    """A margin is (x - origin).w + b, in the engine's terms."""
+
+    w: Vector
+    b: float
+    converged: bool
+    rank: int | None = None
+    partitions: int | None = None
+
+
+class Job(NamedTuple):
+    problem: Problem
+    reg_param: float
+    start: Solution | None = None
+
+
+def solver_name(engine: Engine, options: Options) -> str:
+    if options.solver not in ("auto", "closed"):
+        return options.solver
+    if isinstance(engine, SummaryEngine) and not options.rank:
+        return "closed"
+    return _exact_method(engine)
+
+
+def _exact_method(engine: Engine) -> str:
+    return "cg" if engine.loss.name == SQUARED.name else "lbfgs"
+
+
+def solve(jobs: Sequence[Job], options: Options) -> list[Solution]:
+    engine = jobs[0].problem.engine
+    name = solver_name(engine, options)
+    size = len(jobs) if name == "closed" else engine.runs_at_once(VECTORS[name])
+    return [
+        solution for i in range(0, len(jobs), size) for solution in _SOLVERS[name](engine, jobs[i : i + size], options)
+    ]
+
+
+def _closed_form(engine: SummaryEngine, jobs: Sequence[Job], options: Options) -> list[Solution]:
+    solutions = []
+    for problem, group in groupby(jobs, key=lambda job: job.problem):
+        origin = problem.moments.mean if problem.intercept else -engine.origin
+        for w, rank in engine.solve(problem.view, problem.intercept, problem.scale, [job.reg_param for job in group]):
+            solutions.append(Solution(w, float(origin[-1] - origin[:-1] @ w), converged=True, rank=rank))
+    return solutions
+
+
+def _small_gradient(objective: Objective, tolerance: float) -> Callable[[Vector], bool]:
+    return lambda gradient: bool(np.linalg.norm(gradient) <= tolerance * objective.reach)
+
+
+def exact_run(method: str, tolerance: float, iterations: int | None, objective: Objective, v: Vector) -> Run:
+    if method == "cg":
+        optimizer = linear_cg(v, iterations or EXACT_ITERATIONS, tolerance * objective.reach, objective.reach)
+    else:
+        optimizer = line_search_lbfgs(v, iterations or EXACT_ITERATIONS)
+    return Run(optimizer, objective, _small_gradient(objective, tolerance))
+
+
+def _objectives(jobs: Sequence[Job]) -> list[Objective]:
+    return [job.problem.objective(job.reg_param) for job in jobs]
+
+
+def _exact(method: str, engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
+    runs = []
+    for job, objective in zip(jobs, _objectives(jobs), strict=True):
+        warm = job.start if job.reg_param and not options.rank else None
+        v = objective.coordinates(warm.w, warm.b) if warm else np.zeros(objective.size)
+        runs.append(exact_run(method, options.tolerance, options.iterations, objective, v))
+    engine.drive(runs, VECTORS[method])
+    return [Solution(*run.objective.model(run.w), run.stop == "converged") for run in runs]
+
+
+def _step(engine: Engine, jobs: Sequence[Job], objectives: Sequence[Objective], options: Options) -> float:
+    """The user's step, or one over the top curvature, which is measured once, at the smallest lambda."""
+    if options.step:
+        return options.step
+    _, objective = min(zip(jobs, objectives, strict=True), key=lambda pair: pair[0].reg_param)
+    # A larger lambda pulls the scaled Hessian towards the identity. Logistic loss curves by at most 1/4.
+    return 1 / max(engine.top_curvature(objective) * engine.loss.curvature(0.5), 1.0)
+
+
+def _decaying_descent(engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
+    objectives = _objectives(jobs)
+    step, iterations = _step(engine, jobs, objectives, options), options.iterations or DESCENT_ITERATIONS
+    runs = [
+        Run(
+            decaying_descent(np.zeros(objective.size), step, iterations),
+            objective,
+            _small_gradient(objective, options.tolerance),
+        )
+        for objective in objectives
+    ]
+    engine.drive(runs, VECTORS["gd"])
+    require(
+        all(run.stop != "diverged" for run in runs), f"gradient descent diverged at step {step:g}; try a smaller one"
+    )
+    return [Solution(*run.objective.model(run.w), run.stop == "converged") for run in runs]
+
+
+def _averaged(objectives: Sequence[Objective], vs: Sequence[Vector], partitions: int) -> list[Solution]:
+    return [
+        Solution(*objective.model(v), False, partitions=partitions) for objective, v in zip(objectives, vs, strict=True)
+    ]
+
+
+def _divide_and_conquer(engine: BlockEngine, jobs: Sequence[Job], options: Options) -> list[Solution]:
+    objectives = _objectives(jobs)
+    make_run = partial(exact_run, _exact_method(engine), options.tolerance, options.iterations)
+    starts = [np.zeros(objective.size) for objective in objectives]
+    return _averaged(objectives, *average_local_runs(engine, objectives, starts, make_run))
+
+
+def local_steps(step: float, objective: Objective, v: Vector) -> Run:
+    return Run(gradient_descent(v, step, LOCAL_STEPS), objective)
+
+
+def _local_updates(engine: BlockEngine, jobs: Sequence[Job], options: Options) -> list[Solution]:
+    objectives = _objectives(jobs)
+    make_run = partial(local_steps, _step(engine, jobs, objectives, options))
+    vs = [np.zeros(objective.size) for objective in objectives]
+    for _ in range(options.iterations or LOCAL_ROUNDS):
+        vs, partitions = average_local_runs(engine, objectives, vs, make_run)
+    # A partition hands back its best iterate, which is its start if the step only made things worse.
+    stuck = options.step and not all(v.any() for v in vs)
+    require(not stuck, f"local updates diverged at step {options.step}; try a smaller one")
+    return _averaged(objectives, vs, partitions)
+
+
+_SOLVERS: dict[str, Callable[..., list[Solution]]] = {
+    "closed": _closed_form,
+    "cg": partial(_exact, "cg"),
+    "lbfgs": partial(_exact, "lbfgs"),
+    "gd": _decaying_descent,
+    "divide": _divide_and_conquer,
+    "local": _local_updates,
+}
