@@ -1,0 +1,59 @@
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+os.environ["PYSPARK_PYTHON"] = sys.executable
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--reference-data", type=Path, help="folder of public reference data (NIST, reviews, tables)")
+
+
+@pytest.fixture(scope="session")
+def reference(request):
+    folder = request.config.getoption("--reference-data")
+    if not (folder and folder.is_dir()):
+        pytest.skip("the public reference data is absent; pass --reference-data=FOLDER")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def _session():
+    from pyspark.sql import SparkSession
+
+    builder = SparkSession.builder.master("local[*]").config("spark.log.level", "OFF")
+    settings = {"ui.enabled": "false", "ui.showConsoleProgress": "false", "sql.shuffle.partitions": "2"}
+    session = builder.config(map={f"spark.{key}": value for key, value in settings.items()}).getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.fixture
+def spark(_session):
+    return _session
+
+
+@pytest.fixture
+def sc(spark):
+    return spark.sparkContext
+
+
+def pytest_collection_modifyitems(items):
+    """An active session sends every fit to Spark, so the tests of the thread runtime go first."""
+    items.sort(key=lambda item: "_session" in item.fixturenames)
+
+
+@pytest.fixture
+def problem():
+    random = np.random.default_rng(0)
+    x = random.standard_normal((300, 5)) * [1, 2, 0.5, 1, 3] + [0, 1, -1, 2, 0]
+    return x, x @ [1, -2, 0.5, 0, 1] + 3 + random.standard_normal(300)

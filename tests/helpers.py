@@ -1,0 +1,75 @@
+"""Independent answers in plain NumPy, and ways to write test files."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sparkridge.cli import main
+
+ROOT = Path(__file__).parent.parent
+
+
+def ridge(x, t, reg_param, intercept=True, standardize=False, weights=None):
+    """(w, b) by least squares on the system with the penalty as extra rows."""
+    weights = np.ones(len(t)) if weights is None else weights
+    shares = weights / weights.sum()
+    scale = np.sqrt(shares @ (x - shares @ x) ** 2) if standardize else np.ones(x.shape[1])
+    x_mean, t_mean = (shares @ x, shares @ t) if intercept else (np.zeros(x.shape[1]), 0)
+    rows = np.vstack([(x - x_mean) * np.sqrt(shares)[:, None], np.sqrt(reg_param) * np.diag(scale)])
+    w = np.linalg.lstsq(rows, np.append((t - t_mean) * np.sqrt(shares), np.zeros(len(scale))))[0]
+    return w, t_mean - x_mean @ w
+
+
+def cost_grad(x, t, w, reg_param):
+    errors = x @ w - t
+    return errors @ errors / (2 * len(t)) + reg_param / 2 * w @ w, x.T @ errors / len(t) + reg_param * w
+
+
+def assert_model(model, w, b, tolerance=1e-9):
+    size = max(np.abs(w).max(), 1e-3)
+    np.testing.assert_allclose(model.coefficients, w, rtol=tolerance, atol=tolerance * size)
+    np.testing.assert_allclose(model.intercept, b, rtol=tolerance, atol=tolerance * size)
+
+
+def assert_same(model, other, tolerance=1e-9):
+    assert model.reg_param == other.reg_param
+    assert_model(model, other.coefficients, other.intercept, tolerance)
+
+
+def csv_text(x, t, header=True):
+    names = [",".join([*(f"x{i}" for i in range(x.shape[1])), "label"])] * header
+    return "\n".join([*names, *(",".join(map(repr, row)) for row in np.column_stack([x, t]).tolist())]) + "\n"
+
+
+def write(path, text):
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def write_parquet(path, x, t, row_group_size=None):
+    pq.write_table(pa.table({"label": t, "features": list(x)}), path, row_group_size=row_group_size)
+    return path
+
+
+def libsvm_text(x, t, base=1):
+    rows = zip(t.tolist(), x.tolist(), strict=True)
+    return "".join(
+        f"{label!r} {' '.join(f'{j + base}:{v!r}' for j, v in enumerate(row) if v)}\n" for label, row in rows
+    )
+
+
+def cli(*arguments):
+    main([str(argument) for argument in arguments])
+
+
+def run(*command, **options):
+    return subprocess.run([str(part) for part in command], capture_output=True, text=True, timeout=240, **options)
+
+
+def run_python(*arguments, **options):
+    return run(sys.executable, *arguments, env=os.environ | {"PYTHONPATH": str(ROOT)}, **options)
