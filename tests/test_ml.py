@@ -1,0 +1,112 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_model, run_python
+from pyspark.ml import Pipeline
+from pyspark.ml.classification import LogisticRegression
+from pyspark.ml.evaluation import BinaryClassificationEvaluator, RegressionEvaluator
+from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.regression import LinearRegression
+from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
+from sklearn.linear_model import Ridge
+
+from sparkridge import SparkRidgeError, fit
+from sparkridge.engines.summary import SummaryEngine
+from sparkridge.ml import RidgeClassifier, RidgeRegression
+
+TIGHT = {"tol": 1e-12, "maxIter": 300}
+
+
+@pytest.fixture
+def frame(spark, problem):
+    x, t = problem
+    table = pd.DataFrame(x, columns=list("abcde")).assign(label=t, clicked=(t + 9 * np.sin(np.arange(300)) > 3) * 1.0)
+    raw = spark.createDataFrame(table.assign(w=np.arange(300) % 3 + 0.5)).coalesce(1)
+    assembled = VectorAssembler(inputCols=list("abcde"), outputCol="features").transform(raw).cache()
+    yield assembled
+    assembled.unpersist()
+
+
+def assert_like(model, peer, tolerance):
+    np.testing.assert_allclose(
+        [*model.coefficients, model.intercept], [*peer.coefficients, peer.intercept], atol=tolerance
+    )
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"standardization": False, "weightCol": "w"}, {"fitIntercept": False, "weightCol": "w"}]
+)
+def test_swapping_the_regression_class_keeps_the_model(frame, params):
+    peer = LinearRegression(solver="normal", regParam=0.3, **params).fit(frame)
+    assert_like(RidgeRegression(regParam=0.3, **params).fit(frame), peer, 1e-10)
+
+
+@pytest.mark.parametrize(
+    "params", [{"weightCol": "w"}, {"standardization": False, "fitIntercept": False, "threshold": 0.7}]
+)
+def test_swapping_the_classifier_keeps_the_model_and_its_columns(frame, params):
+    params = {"labelCol": "clicked", "regParam": 0.05, **TIGHT, **params}
+    model, peer = RidgeClassifier(**params).fit(frame), LogisticRegression(**params).fit(frame)
+    assert_like(model, peer, 1e-6)
+    ours, theirs = (fitted.transform(frame).toPandas() for fitted in (model, peer))
+    assert list(ours) == list(theirs) and ours["prediction"].equals(theirs["prediction"])
+    np.testing.assert_allclose(ours["probability"].tolist(), theirs["probability"].tolist(), atol=1e-5)
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_the_documented_lambda_conversions(frame, problem, standardize):
+    (x, t), count, clicked = problem, 300, frame.toPandas()["clicked"]
+    correction = (count - 1) / count if standardize else 1
+    ours = fit(problem, reg_param=0.1, standardize=standardize)
+    for solver, reg_param in (("normal", 0.1 * t.std()), ("l-bfgs", 0.1 * t.std(ddof=1) * correction)):
+        peer = LinearRegression(solver=solver, regParam=reg_param, standardization=standardize, **TIGHT).fit(frame)
+        assert_like(ours, peer, 1e-6)
+    peer = LogisticRegression(labelCol="clicked", regParam=0.1 * correction, standardization=standardize, **TIGHT)
+    assert_like(fit((x, clicked), reg_param=0.1, standardize=standardize, loss="logistic"), peer.fit(frame), 1e-6)
+    scale = x.std(axis=0) if standardize else 1
+    scikit = Ridge(alpha=0.1 * count).fit(x / scale, t)
+    assert_model(ours, scikit.coef_ / scale, scikit.intercept_)
+
+
+def test_cross_validator_reads_each_fold_once(frame, monkeypatch):
+    reads, read = [], SummaryEngine.read
+    monkeypatch.setattr(SummaryEngine, "read", lambda *arguments: reads.append(None) or read(*arguments))
+    metrics = []
+    for stage in (RidgeRegression(), LinearRegression(solver="normal")):
+        grid = ParamGridBuilder().addGrid(stage.regParam, [5.0, 0.5, 0.01]).build()
+        tuning = CrossValidator(estimator=stage, estimatorParamMaps=grid, evaluator=RegressionEvaluator(), seed=1)
+        metrics.append(tuning.setNumFolds(2).setParallelism(2).fit(frame).avgMetrics)
+    np.testing.assert_allclose(*metrics)
+    assert len(reads) == 3  # Two folds, and the refit.
+
+
+def test_fit_multiple_with_maps_that_differ_in_more(frame):
+    stage = RidgeRegression()
+    maps = [{stage.regParam: 1.0}, {stage.fitIntercept: False}, {stage.regParam: 0.1, stage.predictionCol: "p"}]
+    for model, params in zip(stage.fit(frame, maps), maps, strict=True):
+        assert_like(model, LinearRegression(**{param.name: value for param, value in params.items()}).fit(frame), 1e-9)
+    assert "p" in model.transform(frame).columns
+
+
+def test_pipelines_save_and_load_in_a_new_process(frame, tmp_path):
+    stages = [RidgeRegression().setRegParam(0.1).setPredictionCol("estimate"), RidgeClassifier(labelCol="clicked")]
+    Pipeline(stages=stages).save(str(tmp_path / "unfitted"))
+    fitted = Pipeline.load(str(tmp_path / "unfitted")).fit(frame)
+    assert BinaryClassificationEvaluator(labelCol="clicked").evaluate(fitted.transform(frame)) > 0.7
+    fitted.save(str(tmp_path / "fitted"))
+    frame.write.parquet(str(tmp_path / "rows"))
+    code = """if True:
+        import json, pyspark.ml, pyspark.sql
+        rows = pyspark.sql.SparkSession.builder.master("local").getOrCreate().read.parquet("rows")
+        rows = pyspark.ml.PipelineModel.load("fitted").transform(rows).collect()
+        print(json.dumps([[row.estimate, row.probability[1]] for row in rows]))
+    """
+    done = run_python("-c", code, cwd=tmp_path, check=True)
+    assert json.loads(done.stdout) == [[row.estimate, row.probability[1]] for row in fitted.transform(frame).collect()]
+
+
+def test_a_param_that_we_lack_is_refused():
+    with pytest.raises(SparkRidgeError, match="no Param elasticNetParam"):
+        RidgeRegression(elasticNetParam=0.5)
