@@ -19,7 +19,8 @@ from sparkridge.numerics.rows import ALL_ROWS, Rows
 from sparkridge.numerics.sums import LossSums, Moments, Points, View, power_sums
 from sparkridge.numerics.tally import Tally
 from sparkridge.runtime.session import run_job
-from sparkridge.runtime.spark import SparkDataset, cached
+from sparkridge.runtime.spark import SparkDataset
+from sparkridge.runtime.spark_jobs import cached
 
 # From an RDD of points and k weight vectors: the k summed costs, the k summed gradients and the number of points.
 SampleSums = Callable[[RDD, Matrix], tuple[Vector, Matrix, int]]

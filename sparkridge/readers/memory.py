@@ -1,7 +1,7 @@
 """Data that is already in memory: NumPy arrays, SciPy sparse matrices, pandas DataFrames and Arrow batches."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +17,8 @@ from sparkridge.readers.table import FEATURES, LABEL, SPLIT_BYTES, Chunk, Column
 WEIGHT = "weight"
 
 
-def arrow_chunk(batch: Any, locate: Callable[[int], str]) -> Chunk:
-    return Chunk(dict(zip(batch.schema.names, batch.columns, strict=True)), len(batch), locate)
+def arrow_chunk(batch: Any, locate: Callable[[int], str], names: Sequence[str]) -> Chunk:
+    return Chunk(dict(zip(names, batch.columns, strict=False)), len(batch), locate)
 
 
 def describe_columns(sample: Any, name: str) -> list[Column]:

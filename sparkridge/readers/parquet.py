@@ -44,7 +44,7 @@ class ParquetSplit:
             require(not absent, f"{self.path} lacks the columns {listed(sorted(absent))}, which the first file has")
             first = self.first_row
             for batch in file.iter_batches(batch_rows(layout), self.row_groups, layout.names, use_threads=False):
-                yield arrow_chunk(batch, from_row(str(self.path), first))
+                yield arrow_chunk(batch, from_row(str(self.path), first), batch.schema.names)
                 first += len(batch)
 
 

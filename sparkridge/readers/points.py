@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from sparkridge.errors import SparkRidgeError
-from sparkridge.numerics.block import Block, Matrix, Vector, block_rows, csr
+from sparkridge.numerics.block import Block, Matrix, block_rows, csr
 from sparkridge.readers.cells import check_sizes
 from sparkridge.readers.table import FEATURES, LABEL, Chunk, Column, Layout, from_row
 
@@ -20,7 +20,7 @@ def unpack(point: Any) -> tuple[Any, Any]:
     return features, label
 
 
-def features_and_label(point: Any) -> tuple[Vector, float]:
+def features_and_label(point: Any) -> tuple[Any, float]:
     """One point's features as a dense vector, and its label."""
     features, label = unpack(point)
     if hasattr(features, "toArray"):

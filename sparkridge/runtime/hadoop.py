@@ -55,7 +55,7 @@ def open_uri(context: SparkContext, uri: str, header: bool | None, label: Name |
 
 
 def _parse(text_format: TextFormat, batch: Any, layout: Layout, locate: Callable[[int], str]) -> Chunk:
-    return text_format.parse(b"\n".join(batch["line"].to_pylist()), layout, locate)
+    return text_format.parse(b"\n".join(batch[0].to_pylist()), layout, locate)
 
 
 def _with_ordinals(frame: Any) -> Any:

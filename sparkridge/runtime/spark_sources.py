@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, compress, count, islice
+from itertools import compress, count, islice
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,13 @@ from sparkridge.readers.points import describe_point, point_chunks
 from sparkridge.readers.table import PREDICTION, Chunk, Layout, Split, Table
 from sparkridge.runtime.dataset import plan_stretches, rows_in
 from sparkridge.runtime.session import run_job, spark_errors
-from sparkridge.runtime.spark import Outcome, PartitionFunction, SparkDataset
+from sparkridge.runtime.spark import SparkDataset
+from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction
+from sparkridge.runtime.spark_store import partition_number
 
 # A row's position is its partition's number above these bits, and its offset below, as Spark's own ids are.
 OFFSET_BITS = 33
-POSITION, PARTITION = "__sparkridge_position", "__sparkridge_partition"
+POSITION = "__sparkridge_position"
 
 
 class FileDataset(SparkDataset):
@@ -41,7 +43,7 @@ class FileDataset(SparkDataset):
     def _count(self, shares: list[Sequence[Split]]) -> list[int]:
         if str(self.context.master).startswith("local"):
             return list(map(rows_in, shares))
-        counts = self.context.parallelize(shares, len(shares)).map(partial(Outcome.of, _visible_files()(rows_in)))
+        counts = self.context.parallelize(shares, len(shares)).map(partial(Outcome.of, _rows_on_executor))
         return [outcome.checked().values[0] for outcome in run_job(self.context, counts.collect)]
 
     def flat_map(self, function: PartitionFunction) -> RDD:
@@ -53,7 +55,7 @@ class FileDataset(SparkDataset):
                     yield from stretch.blocks(layout)
 
         stretches = self.context.parallelize(self.stretches, len(self.stretches))
-        return stretches.mapPartitionsWithIndex(lambda index, mine: function(index, blocks(list(mine))))
+        return stretches.mapPartitions(lambda mine: function(blocks(list(mine))))
 
 
 @contextmanager
@@ -65,6 +67,11 @@ def _visible_files() -> Iterator[None]:
             f"the executors can't see {error.filename or error}. "
             "Put the data on a path that every executor can read, or give its hdfs:// or s3a:// URI"
         ) from None
+
+
+def _rows_on_executor(splits: Sequence[Split]) -> int:
+    with _visible_files():
+        return rows_in(splits)
 
 
 def describe_rdd(rdd: RDD, name: str) -> Table:
@@ -82,12 +89,12 @@ class RddDataset(SparkDataset):
 
         def run(index: int, points: Iterable[Any]) -> Iterable[Any]:
             chunks = point_chunks(points, layout, f"{name}, partition {index}")
-            return function(index, decode_all(chunks, layout, index, index << OFFSET_BITS))
+            return function(decode_all(chunks, layout, index, index << OFFSET_BITS))
 
         return self.rdd.mapPartitionsWithIndex(run)
 
     def with_predictions(self, predict: Callable[[Block], Vector]) -> RDD:
-        return self.flat_map(lambda _, blocks: (value for block in blocks for value in predict(block).tolist()))
+        return self.flat_map(lambda blocks: (value for block in blocks for value in predict(block).tolist()))
 
     def points(self, rows: Rows, feature_map: FeatureMap) -> RDD:
         """The RDD's own objects where possible, so that a subclass's per-sample code gets what it expects."""
@@ -142,30 +149,29 @@ class FrameDataset(SparkDataset):
         frame, layout, name, to_chunk = self.frame, self.layout, self.table.name, self.to_chunk
         ordinal = POSITION in frame.columns
 
-        def block(batch: Any, index: int) -> Block:
+        def block(batch: Any) -> Block:
             positions = batch[POSITION].to_numpy()
 
             def locate(row: int) -> str:
                 if ordinal:
                     return f"{name}, data row {positions[row] + 1}"
-                return f"{name}, partition {index}, row {positions[row] % 2**OFFSET_BITS + 1}"
+                return f"{name}, partition {positions[row] >> OFFSET_BITS}, row {positions[row] % 2**OFFSET_BITS + 1}"
 
-            chunk = to_chunk(batch, layout, locate) if to_chunk else arrow_chunk(batch, locate)
-            return decode(chunk, layout, index, positions[: chunk.rows])
+            chunk = to_chunk(batch, layout, locate) if to_chunk else arrow_chunk(batch, locate, layout.names)
+            return decode(chunk, layout, partition_number(), positions[: chunk.rows])
 
         def run(batches: Iterator[Any]) -> Iterator[Any]:
-            filled = filter(len, batches)
-            for first in islice(filled, 1):
-                index = first[PARTITION][0].as_py()
-                for result in function(index, (block(batch, index) for batch in chain([first], filled))):
-                    yield pa.record_batch({"result": pa.array([pickle.dumps(result, protocol=5)], pa.binary())})
+            for result in function(map(block, filter(len, batches))):
+                yield pa.record_batch({"result": pa.array([pickle.dumps(result, protocol=5)], pa.binary())})
 
         with spark_errors():
             if ordinal and layout.scoring:  # Spark's reader takes the largest file first.
                 frame = frame.orderBy(POSITION)
-            columns = ["line"] if to_chunk else _inputs(frame, layout)
+            columns = [_column("line")] if to_chunk else _inputs(frame, layout)
+            # mapInArrow can't take a name with a dot in it.
+            columns = [column.alias(f"c{i}") for i, column in enumerate(columns)]
             position = POSITION if ordinal else functions.monotonically_increasing_id().alias(POSITION)
-            frame = frame.select(*columns, position, functions.spark_partition_id().alias(PARTITION))
+            frame = frame.select(*columns, position)
             return frame.mapInArrow(run, "result binary").rdd.map(lambda row: pickle.loads(row[0]))
 
     def with_predictions(self, predict: Callable[[Block], Vector]) -> Any:
@@ -174,7 +180,7 @@ class FrameDataset(SparkDataset):
         layout, name = replace(self.layout, label=None, weight=None), self.table.name
 
         def run(*columns: pa.Array) -> pa.Array:
-            chunk = arrow_chunk(pa.record_batch(list(columns), layout.names), lambda row: f"a row of {name}")
+            chunk = Chunk(dict(zip(layout.names, columns, strict=True)), len(columns[0]), lambda _: f"a row of {name}")
             return pa.array(predict(decode(chunk, layout, 0, np.arange(chunk.rows))), from_pandas=True)
 
         return self.frame.withColumn(PREDICTION, functions.arrow_udf(run, "double")(*_inputs(self.frame, layout)))  # type: ignore[call-overload]

@@ -84,6 +84,11 @@ def exact_run(method: str, tolerance: float, iterations: int | None, objective: 
     return Run(optimizer, objective, _small_gradient(objective, tolerance))
 
 
+def _solution(run: Run) -> Solution:
+    w, b = run.objective.model(run.w)
+    return Solution(w, b, converged=run.stop == "converged")
+
+
 def _objectives(jobs: Sequence[Job]) -> list[Objective]:
     return [job.problem.objective(job.reg_param) for job in jobs]
 
@@ -95,7 +100,7 @@ def _exact(method: str, engine: Engine, jobs: Sequence[Job], options: Options) -
         v = objective.coordinates(warm.w, warm.b) if warm else np.zeros(objective.size)
         runs.append(exact_run(method, options.tolerance, options.iterations, objective, v))
     engine.drive(runs, VECTORS[method])
-    return [Solution(*run.objective.model(run.w), run.stop == "converged") for run in runs]
+    return list(map(_solution, runs))
 
 
 def _step(engine: Engine, jobs: Sequence[Job], objectives: Sequence[Objective], options: Options) -> float:
@@ -122,7 +127,7 @@ def _decaying_descent(engine: Engine, jobs: Sequence[Job], options: Options) -> 
     require(
         all(run.stop != "diverged" for run in runs), f"gradient descent diverged at step {step:g}; try a smaller one"
     )
-    return [Solution(*run.objective.model(run.w), run.stop == "converged") for run in runs]
+    return list(map(_solution, runs))
 
 
 def _averaged(objectives: Sequence[Objective], vs: Sequence[Vector], partitions: int) -> list[Solution]:

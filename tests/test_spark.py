@@ -1,0 +1,152 @@
+import os
+import shutil
+import signal
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_model, assert_same, cli, csv_text, libsvm_text, ridge, write, write_parquet
+from pyspark.ml.feature import VectorAssembler
+from pyspark.mllib.regression import LabeledPoint
+
+from sparkridge import SparkRidgeError, fit, load
+from sparkridge.engines.block import BlockEngine
+from sparkridge.runtime import spark_jobs
+
+
+@pytest.fixture
+def table(problem):
+    return pd.DataFrame(problem[0], columns=["a", "b.x", "c", "d", "e"]).assign(label=problem[1])
+
+
+@pytest.fixture
+def leftovers(sc):
+    """Lists our block folders, cached RDDs and broadcast files."""
+    folder = Path(sc.parallelize([0], 1).map(lambda _: os.environ["SPARK_LOCAL_DIRS"]).first())
+
+    def find():
+        broadcasts = [path for path in Path(sc._temp_dir).iterdir() if path.suffix != ".zip"]
+        return {*folder.glob("sparkridge-*"), *sc._jsc.getPersistentRDDs(), *broadcasts}
+
+    before = find()
+    return lambda: list(find() - before)
+
+
+def test_files_and_uris_give_the_threads_model_and_folds(spark, tmp_path, problem):
+    (x, t), local = problem, fit(problem)
+    for name in ("csv", "svm", "parquet"):
+        (tmp_path / name).mkdir()
+    for i, rows in enumerate([slice(0, 40), slice(40, 230), slice(230, 300)]):
+        write(tmp_path / f"csv/part-{i}", "A title\n" + csv_text(x[rows], t[rows]) + "\n")
+        write(tmp_path / f"svm/part-{i}", libsvm_text(x[rows], t[rows]))
+        write_parquet(tmp_path / f"parquet/part-{i}", x[rows], t[rows])
+    for source in (f"{scheme}{tmp_path}/{name}" for name in ("csv", "svm", "parquet") for scheme in ("", "file://")):
+        model = fit(source)
+        assert_same(model, local)
+        assert model.report["validation"] == pytest.approx(local.report["validation"], rel=1e-11)
+        assert model.report["runtime"].startswith("Spark")
+        np.testing.assert_allclose(model.predict(source), local.predict(x))
+
+
+def test_sparks_own_csv_output(spark, tmp_path, table, problem):
+    spark.createDataFrame(table).repartition(3).write.csv(str(tmp_path / "out"), header=True, compression="gzip")
+    assert_same(fit(tmp_path / "out", reg_param=0.1), fit(problem, reg_param=0.1))
+
+
+@pytest.mark.parametrize("engine", ["summary", "block"])
+def test_frames_and_rdds(spark, table, problem, engine):
+    x, t = problem[0] * (problem[0] > 0.5), problem[1]
+    plain = spark.createDataFrame(table.assign(**dict(zip(table, x.T, strict=False)))).repartition(3).cache()
+    # The assembler stores each row as dense or sparse, whichever is smaller.
+    vectors = VectorAssembler(inputCols=list("abcde"), outputCol="features").transform(plain.toDF(*"abcde", "label"))
+    rdd = spark.sparkContext.parallelize([LabeledPoint(*row) for row in zip(t, x, strict=True)], 3)
+    w, b = ridge(x, t, 0.1)
+    for data in (plain, vectors, rdd):
+        model = fit(data, reg_param=0.1, standardize=False, engine=engine)
+        assert_model(model, w, b, 1e-7)
+        predictions = model.predict(data)
+        predictions = predictions.collect() if data is rdd else [row.prediction for row in predictions.collect()]
+        np.testing.assert_allclose(np.sort(predictions), np.sort(x @ w + b), atol=1e-6)
+    assert plain.is_cached
+    plain.unpersist()
+
+
+def test_empty_partitions_and_bad_cells_in_a_frame(spark):
+    frame = spark.createDataFrame([(1.0, 3.0), (2.0, 5.0)], "a double, label double")
+    assert_model(fit(frame.repartition(8), reg_param=0), [2], 1)
+    with pytest.raises(SparkRidgeError, match="no rows"):
+        fit(frame.limit(0))
+    with pytest.raises(SparkRidgeError, match="row 3, column 'a' is missing"):
+        fit(frame.union(spark.createDataFrame([(None, 1.0)], frame.schema)).coalesce(1))
+
+
+def test_the_command_gives_the_same_model_and_predictions_on_spark(sc, tmp_path, problem):
+    data = write(tmp_path / "t.csv", csv_text(*problem))
+    cli("fit", data, "--quadratic", "--out", tmp_path / "model", "--master", "local[*]", "--figure", tmp_path / "f.png")
+    cli("predict", tmp_path / "model", data, "--out", tmp_path / "p.csv")
+    local = fit(problem, quadratic=True)
+    assert_same(load(tmp_path / "model"), local)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "p.csv")["prediction"], local.predict(problem[0]))
+
+
+def test_large_results_merge_in_a_tree(sc, problem, monkeypatch):
+    monkeypatch.setattr(spark_jobs, "COLLECT_BYTES", 0)
+    rdd = sc.parallelize(list(zip(*problem, strict=True)), 12)
+    assert_same(fit(rdd, reg_param=0.1), fit(problem, reg_param=0.1))
+
+
+def on_third_pass(monkeypatch, action):
+    calls, sums = [], BlockEngine.sums
+
+    def watched(self, *arguments, **keywords):
+        calls.append(None)
+        if len(calls) == 3:
+            action()
+        return sums(self, *arguments, **keywords)
+
+    monkeypatch.setattr(BlockEngine, "sums", watched)
+
+
+def test_deleted_blocks_are_rebuilt_and_nothing_remains(spark, table, problem, leftovers, monkeypatch):
+    expected, deleted = fit(problem, reg_param=0.1), []
+
+    def delete():
+        deleted.extend(path for path in leftovers() if isinstance(path, Path) and path.is_dir())
+        shutil.rmtree(deleted[0])
+
+    on_third_pass(monkeypatch, delete)
+    monkeypatch.setattr(spark_jobs, "BROADCAST_BYTES", 0)
+    assert_same(fit(spark.createDataFrame(table), reg_param=0.1, engine="block"), expected, 1e-8)
+    assert deleted and not leftovers()
+
+
+def test_nothing_remains_after_an_error(sc, problem, leftovers):
+    problem[0][-1, 0] = np.nan
+    with pytest.raises(SparkRidgeError, match="partition 1, row 150"):
+        fit(sc.parallelize(list(zip(*problem, strict=True)), 2), engine="block")
+    assert not leftovers()
+
+
+def test_ctrl_c_cancels_the_job_and_nothing_remains(sc, problem, leftovers):
+    def stalling(index, rows):
+        time.sleep(60 * index)
+        return rows
+
+    def interrupt_once_blocks_exist():
+        while not any(isinstance(path, Path) for path in leftovers()):
+            time.sleep(0.1)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt_once_blocks_exist, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        fit(sc.parallelize(list(zip(*problem, strict=True)), 2).mapPartitionsWithIndex(stalling), engine="block")
+    assert not leftovers() and not sc.statusTracker().getActiveJobsIds()
+
+
+def test_fit_never_unpickles_a_file(sc, tmp_path):
+    sc.parallelize([([1.0], 2.0)], 1).saveAsPickleFile(str(tmp_path / "pickles"))
+    with pytest.raises(SparkRidgeError, match="holds pickles"):
+        fit(tmp_path / "pickles")
