@@ -46,7 +46,7 @@ class LinearRegressionModel:
     def cost_grad_sample(self, point: Any) -> tuple[float, Vector]:
         """Question 1, the map step: one sample's (w.x - t)^2 / 2 and its gradient, without the penalty."""
         x, t = features_and_label(point)
-        error = x.dot(self.w) - t
+        error = float(x.dot(self.w)) - t
         return error * error / 2, error * x
 
     def cost_grad_rdd(self, points: RDD) -> tuple[float, Vector]:

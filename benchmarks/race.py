@@ -1,0 +1,74 @@
+"""Time ours and a peer in turn, and check that they end at the same objective."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyspark.sql import SparkSession
+
+REPEATS = 3
+# A side that takes longer than this is timed once, since warming up no longer matters.
+SLOW_SECONDS = 25
+
+
+class Race(NamedTuple):
+    """Each side returns its outcome, and `objective` turns that into a number, outside the timing."""
+
+    ours: Callable[[], Any]
+    peer: Callable[[], Any]
+    objective: Callable[[Any], float] | None
+    tolerance: float = 1e-9
+    note: str = ""
+
+
+def timed(action: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    outcome = action()
+    return time.perf_counter() - start, outcome
+
+
+def run_race(race: Race) -> tuple[float, float]:
+    """The median seconds of ours and of the peer, after a first run of each to warm up."""
+    times: tuple[list[float], list[float]] = [], []
+    outcomes = [None, None]
+    for _ in range(1 + REPEATS):
+        for side, action in enumerate((race.ours, race.peer)):
+            if len(times[side]) != 1 or times[side][0] < SLOW_SECONDS:
+                seconds, outcomes[side] = timed(action)
+                times[side].append(seconds)
+    if race.objective:
+        ours, peer = map(race.objective, outcomes)
+        if not abs(ours - peer) <= race.tolerance * abs(peer):
+            raise SystemExit(f"the objectives differ: ours is {ours!r}, and the peer's {peer!r}")
+    return statistics.median(times[0][1:] or times[0]), statistics.median(times[1][1:] or times[1])
+
+
+def ridge_objective(x: Any, t: Any, reg_param: float, loss: str = "squared") -> Callable[[Any], float]:
+    """The objective of anything with coefficients and an intercept, in plain NumPy."""
+
+    def objective(model: Any) -> float:
+        w = model.coefficients
+        w = w.toArray() if hasattr(w, "toArray") else np.pad(w, (0, x.shape[1] - len(w)))
+        margin = x @ w + model.intercept
+        losses = np.logaddexp(0, margin) - t * margin if loss == "logistic" else (margin - t) ** 2 / 2
+        return float(losses.mean() + reg_param / 2 * w @ w)
+
+    return objective
+
+
+@cache
+def session() -> SparkSession:
+    """The warm session that both sides share. Its tasks fill the cores, so BLAS in the JVM gets one thread."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    settings = {"driver.memory": "10g", "log.level": "OFF", "ui.enabled": "false", "ui.showConsoleProgress": "false"}
+    spark = (
+        SparkSession.builder.master("local[*]").config(map={f"spark.{k}": v for k, v in settings.items()}).getOrCreate()
+    )
+    del os.environ["OPENBLAS_NUM_THREADS"]
+    jvm: Any = spark._jvm
+    print("Spark ML's BLAS:", jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName(), flush=True)
+    return spark
