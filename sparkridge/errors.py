@@ -22,8 +22,11 @@ def require(condition: object, message: str) -> None:
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     """End a command with one line and a non-zero status instead of a traceback."""
-    # Unwinding on SIGTERM lets block files and half-written outputs be removed.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Unwinding on these signals lets block files and half-written outputs be removed. nohup's choice stands.
+    endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    endings = [ending for ending in endings if signal.getsignal(ending) == signal.SIG_DFL]
+    for ending in endings:
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         yield
     except (SparkRidgeError, OSError, MemoryError) as error:
@@ -32,4 +35,5 @@ def exit_on_error() -> Iterator[None]:
         print("interrupted", file=sys.stderr)
         sys.exit(128 + signal.SIGINT)
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for ending in endings:
+            signal.signal(ending, signal.SIG_DFL)

@@ -31,6 +31,7 @@ class _Ridge(
     shared.HasWeightCol,
     shared.HasPredictionCol,
     shared.HasRegParam,
+    shared.HasElasticNetParam,
     shared.HasFitIntercept,
     shared.HasStandardization,
     shared.HasMaxIter,
@@ -58,6 +59,9 @@ class _Ridge(
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return lambda value: self._set(**{param: value})
 
+    def _limits(self) -> dict[str, Any]:
+        return {"iterations": max(self.getMaxIter(), 1), "tolerance": max(self.getTol(), 1e-14)}
+
     def _lambda_per_reg_param(self, setup: Setup) -> float:
         raise NotImplementedError
 
@@ -79,21 +83,20 @@ class _Ridge(
         return tuple(self.getOrDefault(name) if self.isDefined(name) else None for name in _FIT_PARAMS)
 
     def _fit_together(self, dataset: DataFrame, stages: list["_Ridge"]) -> list[Any]:
-        features, label, weight, intercept, standardize, iterations, tolerance = stages[0]._settings()
+        features, label, weight, intercept, standardize, *_ = stages[0]._settings()
+        reg_params = np.array([stage.getRegParam() for stage in stages])
+        require(not any(stage.getElasticNetParam() for stage in stages), "elasticNetParam must be 0: the penalty is L2")
         options = Options(
-            label,
-            reg_param=0.0,
+            reg_param=float(reg_params.min()),
             intercept=intercept,
             standardize=standardize,
             loss=self._loss,
-            weight=weight or None,
-            iterations=iterations,
-            tolerance=max(tolerance, 1e-14),
+            weight="weight" if weight else None,
             progress=False,
+            **stages[0]._limits(),
         )
-        reg_params = np.array([stage.getRegParam() for stage in stages])
-        require((reg_params >= 0).all(), f"regParam must be at least 0, not {reg_params.min()}")
-        columns = dataset.select(*filter(None, (features, label, weight)))
+        sources = {"features": features, "label": label, "weight": weight}
+        columns = dataset.select([dataset[source].alias(name) for name, source in sources.items() if source])
         models = fit_each(columns, options, lambda setup: (reg_params * self._lambda_per_reg_param(setup)).tolist())
         return [stage._spark_model(dataset, model) for stage, model in zip(stages, models, strict=True)]
 
@@ -111,10 +114,14 @@ class _Ridge(
         return fitted
 
 
-class RidgeRegression(_Ridge):
+class RidgeRegression(_Ridge, shared.HasSolver):
     """Takes the place of LinearRegression(solver="normal"), with the same Params and the same model."""
 
     _loss, _model_class = "squared", LinearRegressionModel
+
+    def _limits(self) -> dict[str, Any]:
+        """The normal solver is exact, whatever maxIter and tol are."""
+        return {}
 
     def _lambda_per_reg_param(self, setup: Setup) -> float:
         """Spark ML penalizes a model of the standardized label, or of its size if it is constant."""

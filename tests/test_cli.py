@@ -155,5 +155,18 @@ def test_the_command_fails_in_one_line_and_starts_no_jvm(tmp_path, saved):
 
 def test_a_fit_that_falls_short_does_not_pass_as_converged(tmp_path, saved, capsys):
     with pytest.raises(SystemExit, match="3"):
-        cli("fit", tmp_path / "train.csv", "--out", saved, "--solver", "cg", "--iterations", 1, "--reg-param", 0.01)
+        cli(
+            "fit",
+            tmp_path / "train.csv",
+            "--out",
+            saved,
+            "--solver",
+            "lbfgs",
+            "--tolerance",
+            1e-30,
+            "--iterations",
+            1,
+            "--reg-param",
+            0.01,
+        )
     assert "NOT CONVERGED" in capsys.readouterr().out and not load(saved).report["converged"]

@@ -138,3 +138,30 @@ def test_criteo(reference, tmp_path, capsys):
     assert load(tmp_path / "model").predict(reference / "tables/criteo.csv").mean() == pytest.approx(
         held_out["observed_rate"]
     )
+
+
+def test_the_search_goes_past_a_rise_caused_by_large_noisy_features():
+    random = np.random.default_rng(0)
+    x = np.column_stack(
+        [random.normal(0, 1000, (1000, 30)) * (random.random((1000, 30)) < 0.2), random.random(1000) < 0.4]
+    )
+    model = fit((x, random.random(1000) < np.where(x[:, -1], 0.9, 0.1)), loss="logistic")
+    assert model.report["validation"]["log_loss"] < 0.4
+
+
+def test_dates_truth_values_and_bins_are_categories_in_any_format(tmp_path):
+    kinds = np.arange(30) % 3
+    frame = pd.DataFrame({"day": pd.Timestamp("2020-01-01") + pd.to_timedelta(kinds * 12, "h"), "on": kinds > 0})
+    frame = frame.assign(bin=pd.cut(kinds, 3), label=kinds * 5.0)
+    model = fit(frame, categorical=["day", "on", "bin"], reg_param=1e-3)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    for source in (tmp_path / "t.csv", frame.astype({"day": "datetime64[s]", "on": int})):
+        np.testing.assert_allclose(model.predict(source), model.predict(frame))
+    assert "day=2020-01-01" in [entry["name"] for entry in model.report["largest_coefficients"]]
+
+
+def test_divide_refuses_a_partition_with_one_class(tmp_path):
+    write(tmp_path / "a", "x,label\n1,0\n2,1\n")
+    write(tmp_path / "b", "x,label\n1,0\n2,0\n")
+    with pytest.raises(SparkRidgeError, match="partition has only one class"):
+        fit(tmp_path, loss="logistic", reg_param=0.1, solver="divide")

@@ -40,7 +40,7 @@ def assert_like(model, peer, tolerance):
 )
 def test_swapping_the_regression_class_keeps_the_model(frame, params):
     peer = LinearRegression(solver="normal", regParam=0.3, **params).fit(frame)
-    assert_like(RidgeRegression(regParam=0.3, **params).fit(frame), peer, 1e-10)
+    assert_like(RidgeRegression(solver="normal", regParam=0.3, maxIter=0, **params).fit(frame), peer, 1e-10)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +107,8 @@ def test_pipelines_save_and_load_in_a_new_process(frame, tmp_path):
     assert json.loads(done.stdout) == [[row.estimate, row.probability[1]] for row in fitted.transform(frame).collect()]
 
 
-def test_a_param_that_we_lack_is_refused():
-    with pytest.raises(SparkRidgeError, match="no Param elasticNetParam"):
-        RidgeRegression(elasticNetParam=0.5)
+def test_what_we_lack_is_refused(frame):
+    with pytest.raises(SparkRidgeError, match="no Param epsilon"):
+        RidgeRegression(epsilon=2)
+    with pytest.raises(SparkRidgeError, match="elasticNetParam must be 0"):
+        RidgeRegression(elasticNetParam=0.5).fit(frame)

@@ -70,7 +70,7 @@ def test_wide_data_is_solved_without_densifying():
 
 
 def test_lambdas_and_folds_share_passes_within_the_memory_budget(monkeypatch):
-    data, options = sparse_problem(400, 50, 0.1), {"reg_param": [0.1, 0.01, 1e-3, 1e-4], "engine": "block"}
+    data, options = sparse_problem(400, 300, 0.05), {"reg_param": [0.1, 0.01, 1e-3, 1e-4], "engine": "block"}
     shared = fit(data, **options)
     monkeypatch.setattr(engine_module, "RUN_BUDGET_BYTES", 1)
     alone = fit(data, **options)
@@ -79,13 +79,29 @@ def test_lambdas_and_folds_share_passes_within_the_memory_budget(monkeypatch):
 
 
 def test_the_automatic_grid_finds_the_same_lambda_on_both_engines():
-    data = sparse_problem(400, 200, 0.05)
+    data = sparse_problem(600, 300, 0.05)
     assert_same(fit(data, engine="block"), fit(data, engine="summary"), 1e-7)
 
 
 def test_stopping_short_warns(problem):
     with pytest.warns(ConvergenceWarning):
-        assert not fit(problem, reg_param=0.01, solver="lbfgs", iterations=2).report["converged"]
+        assert not fit(sparse_problem(400, 300, 0.1), reg_param=1e-4, solver="lbfgs", iterations=2).report["converged"]
+
+
+def test_a_lambda_that_lost_by_stalling_does_not_pass_as_converged():
+    random = np.random.default_rng(0)
+    z = random.standard_normal((2000, 300))
+    x = z * np.logspace(0, -3, 300) @ np.linalg.qr(random.standard_normal((300, 300)))[0]
+    with pytest.warns(ConvergenceWarning):
+        assert fit((x, z[:, -1]), engine="block", reg_param=[1, 1e-9], iterations=20).reg_param == 1
+
+
+@pytest.mark.parametrize("solver", ["cg", "lbfgs"])
+def test_nearly_collinear_narrow_data_takes_few_passes(solver):
+    z = np.random.default_rng(0).standard_normal((2000, 2))
+    x = np.column_stack([z[:, 0], z[:, 0] + 1e-5 * z[:, 1]])
+    model = fit((x, z[:, 1]), reg_param=[1e-6, 1e-16], engine="block", solver=solver)
+    assert model.report["validation"]["rmse"] < 1e-3 and model.report["passes"] < 40
 
 
 def standardized(x):

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from helpers import assert_model, assert_same, cli, csv_text, libsvm_text, ridge, write, write_parquet
 from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.linalg import Vectors
 from pyspark.mllib.regression import LabeledPoint
 
 from sparkridge import SparkRidgeError, fit, load
@@ -81,6 +82,14 @@ def test_empty_partitions_and_bad_cells_in_a_frame(spark):
         fit(frame.limit(0))
     with pytest.raises(SparkRidgeError, match="row 3, column 'a' is missing"):
         fit(frame.union(spark.createDataFrame([(None, 1.0)], frame.schema)).coalesce(1))
+
+
+def test_a_null_vector_is_named_or_dropped(spark):
+    rows = [(Vectors.dense([1.0]), 3.0), (Vectors.dense([2.0]), 5.0), (None, 0.0)]
+    frame = spark.createDataFrame(rows, ["features", "label"]).coalesce(1)
+    with pytest.raises(SparkRidgeError, match="row 3, column 'features"):
+        fit(frame)
+    assert_model(fit(frame, reg_param=0, missing="drop"), [2], 1)
 
 
 def test_the_command_gives_the_same_model_and_predictions_on_spark(sc, tmp_path, problem):

@@ -1,5 +1,6 @@
 """The block engine: each pass is matrix products on dense or CSR blocks, memory-mapped on the workers' disks."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from sparkridge.engines.engine import Engine, Needs, require_finite
-from sparkridge.numerics.block import Block, Vector
+from sparkridge.numerics.block import Block, Matrix, Vector
 from sparkridge.numerics.compact import Compact, Origin, UsedColumns, renumbered
 from sparkridge.numerics.losses import LOGISTIC, Loss
 from sparkridge.numerics.merging import merge_dicts
 from sparkridge.numerics.scores import Scores
-from sparkridge.numerics.sums import LossSums, Moments, Points, View, loss_sums, margins, power_sums
+from sparkridge.numerics.sums import LossSums, Moments, Points, View, gram_sums, loss_sums, margins, power_sums
 from sparkridge.numerics.tally import Tally
 from sparkridge.runtime.dataset import Blocks
 
@@ -76,7 +77,12 @@ class BlockEngine(Engine):
         return self.blocks.aggregate(partial(_on_renumbered, self.used, task, arguments), merge, result_bytes)
 
     def sums(self, points: Points, loss: Loss) -> LossSums:
-        return self.aggregate(loss_sums, points, loss, vectors=len(points.b), merge=LossSums.__add__)
+        return self.aggregate(loss_sums, points, loss, vectors=len(points.b), merge=operator.add)
+
+    def covariance(self, view: View) -> Matrix:
+        weight, mean, _ = self.moments(view)
+        gram = self.aggregate(gram_sums, view, self.width, vectors=self.width, merge=operator.add)
+        return gram / weight - np.outer(mean[:-1], mean[:-1])
 
     def scores(self, points: Points) -> list[Scores]:
         return list(self.aggregate(_scores, points, self.loss, vectors=len(points.b)).values())

@@ -33,8 +33,8 @@ def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float
     if choice != "auto":
         return choice == "summary"
     fits = width <= MAX_AUTO_SUMMARY_WIDTH and summary_bytes(needs, width) <= AUTO_SUMMARY_BYTES
-    quick = width <= ALWAYS_NARROW or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
-    return needs.loss.name == SQUARED.name and fits and quick
+    wanted = needs.unpenalized or width <= ALWAYS_NARROW or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
+    return needs.loss.name == SQUARED.name and fits and wanted
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from sparkridge.errors import require
-from sparkridge.numerics.block import Mask, Vector
+from sparkridge.numerics.block import Mask, Matrix, Vector
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.losses import SPREAD, SQUARED, Loss
 from sparkridge.numerics.objective import Objective, evaluate
@@ -35,6 +35,7 @@ class Needs(NamedTuple):
     maps: Sequence[FeatureMap] = (FeatureMap(),)
     loss: Loss = SQUARED
     count_nonzeros: bool = False
+    unpenalized: bool = False  # The problem may be singular, which only the closed form can tell.
     all_columns: bool = False  # Also those that are zero throughout.
 
     @property
@@ -58,6 +59,10 @@ class Engine(ABC):
 
     @abstractmethod
     def sums(self, points: Points, loss: Loss) -> LossSums: ...
+
+    def covariance(self, view: View) -> Matrix:
+        """Of the features, from one pass. It is meant for narrow data."""
+        raise NotImplementedError
 
     def scores(self, points: Points) -> list[Scores]:
         """How well each point predicts its view. Under squared loss the sums and moments tell."""

@@ -94,6 +94,10 @@ class SummaryEngine(Engine):
             return Moments(0.0, factor[0, 1:], factor[0, 1:])
         return Moments(weight, factor[0, 1:] / factor[0, 0], np.square(factor[1:, 1:]).sum(axis=0) / weight)
 
+    def covariance(self, view: View) -> Matrix:
+        factor = self.factor(view)
+        return factor[1:, 1:-1].T @ factor[1:, 1:-1] / factor[0, 0] ** 2
+
     def sums(self, points: Points, loss: Loss) -> LossSums:
         """The factor is itself a small block, whose first column stands for the ones."""
         sums = LossSums.zeros(points)

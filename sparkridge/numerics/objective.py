@@ -44,8 +44,9 @@ class Objective:
         return w, float(base - self.anchor @ w)
 
     def coordinates(self, w: Vector, b: float) -> Vector:
-        """The inverse of `model`, where there is no basis."""
+        """The inverse of `model`, where any basis is square."""
         v = np.divide(w, self.unit, out=np.zeros_like(w), where=self.unit != 0)
+        v = v if self.basis is None else np.linalg.solve(self.basis, v)
         if self.intercept_unit is None:
             return v
         return np.append(v, (b + self.anchor @ w - self.base) / self.intercept_unit)

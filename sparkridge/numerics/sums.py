@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from sparkridge.numerics.block import Matrix, Vector, entries, with_values
 from sparkridge.numerics.compact import Compact
@@ -100,6 +101,16 @@ def loss_sums(blocks: Iterable[Compact], points: Points, loss: Loss) -> LossSums
             for i, gradient in zip(mine, (block.x.T @ slope).T, strict=True):
                 np.add.at(sums.gradient[i], block.columns, gradient)
     return sums
+
+
+def gram_sums(blocks: Iterable[Compact], view: View, width: int) -> Matrix:
+    total = np.zeros((width, width))
+    for block in blocks:
+        for weights in view_weights(block, [view])[1].T:
+            rows = block.x * np.sqrt(weights)[:, None]
+            product = rows.T @ rows
+            total[np.ix_(block.columns, block.columns)] += product.toarray() if sparse.issparse(product) else product
+    return total
 
 
 def power_sums(blocks: Iterable[Compact], views: Sequence[View], width: int) -> dict[View, PowerSums]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,10 +92,12 @@ def open_memory(data: Any) -> Table:
 def _from_series(series: Any) -> Any:
     if series.dtype == object and len(series) and hasattr(series.iloc[0], "toArray"):  # From Spark's toPandas.
         series = series.map(lambda vector: vector.toArray(), na_action="ignore")
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, TypeError):  # Numbers mixed with text, such as "?".
-        return pa.array(series.map(str, na_action="ignore").astype(object), from_pandas=True)
+    with suppress(pa.ArrowException, TypeError):
+        array = cells.plain(pa.array(series, from_pandas=True))
+        if not isinstance(array.type, pa.BaseExtensionType):
+            return array
+    # Intervals, periods, or numbers mixed with text such as "?".
+    return pa.array(series.map(str, na_action="ignore").astype(object), from_pandas=True)
 
 
 def _floats(values: Any, what: str) -> Any:

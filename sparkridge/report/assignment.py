@@ -48,6 +48,10 @@ def results_table(results: dict[str, Any]) -> str:
         step = number(method["best_step"], "g") if method["history"] else "diverged"
         figures = number(method["objective"], ".10g"), number(method["gap"], ".1e"), number(method["test_rmse"])
         rows.append([METHODS[name][0], step, *figures])
+    for name, method in results.get("lecture", {}).get("methods", {}).items():
+        last = method["history"][-1]
+        figures = number(last, ".10g"), number(last - closed["objective"], ".1e"), ""
+        rows.append([f"{METHODS[name][0]} (approximate)", number(method["step"], "g"), *figures])
     lines = [table(rows), "", f"Fastest convergence: {METHODS[ranking(results)[0]][0]}"]
     lines.append(f"Gradient check: passed, with a largest relative error of {check['max_relative_error']:.1e}")
     if agreement := results["agreement"]:

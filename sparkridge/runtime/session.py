@@ -92,7 +92,7 @@ def _cause(trace: str) -> str:
             f"the executors' Python lacks the package {(module[1] or module[2]).lower()}. "
             "Install requirements.txt on them, and name that Python in PYSPARK_PYTHON"
         )
-    python = re.findall(r"^[\w.]*(?:Error|Exception): (.+)", trace, re.MULTILINE)
+    python = re.findall(r"^[\w.]*(?:Error|Exception|Invalid): (.+)", trace, re.MULTILINE)
     java = re.findall(r"^(?:Caused by)?: (.+)", trace, re.MULTILINE)
     return "Spark failed: " + (python[-1:] or java[-1:] or trace.splitlines() or [""])[0][:500]
 

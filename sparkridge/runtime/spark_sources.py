@@ -124,7 +124,10 @@ def _for_arrow(frame: Any, name: str, dense: bool) -> Any:
     if not isinstance(frame.schema[name].dataType, types.UserDefinedType):
         return _column(name)
     # The JVM turns arrays into Arrow several times faster than it does a vector's struct.
-    return (vector_to_array if dense else functions.unwrap_udt)(_column(name)).alias(name)
+    vector = _column(name)
+    return (
+        functions.when(vector.isNotNull(), vector_to_array(vector)) if dense else functions.unwrap_udt(vector)
+    ).alias(name)
 
 
 def describe_frame(frame: Any, name: str) -> Table:

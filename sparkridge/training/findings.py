@@ -7,6 +7,7 @@ import numpy as np
 
 from sparkridge.model import Model
 from sparkridge.model.scoring import sample_predictions
+from sparkridge.readers.categories import bucket_names
 from sparkridge.training.options import APPROXIMATE_SOLVERS
 from sparkridge.training.selection import Selection, solve_path
 from sparkridge.training.setup import Setup
@@ -34,6 +35,8 @@ def final_model(setup: Setup, solution: Solution, reg_param: float, selected: bo
     model = setup.model(solution, setup.plan.final, reg_param, {})
     largest = _largest(setup, solution)
     columns, effects = np.flatnonzero(engine.active)[largest].tolist(), _effects(setup, solution)[largest].tolist()
+    categories = bucket_names(setup.dataset.table, layout) if layout.categorical else {}
+    first_bucket = model.feature_map.width(layout.width or 0)
     model.report.update(
         data=setup.dataset.table.name,
         rows=tally.rows,
@@ -58,12 +61,16 @@ def final_model(setup: Setup, solution: Solution, reg_param: float, selected: bo
         tolerance=float(options.tolerance),
         passes=setup.dataset.progress.passes,
         partitions=solution.partitions,
-        principal_directions=options.rank and min(int(options.rank), engine.width),
+        principal_directions=setup.final.directions_used,
         rank=solution.rank,
         reg_param=reg_param,
         intercept=model.intercept,
         largest_coefficients=[
-            {"name": model.feature_name(column), "coefficient": float(model.coefficients[column]), "per_sd": effect}
+            {
+                "name": categories.get(column - first_bucket) or model.feature_name(column),
+                "coefficient": float(model.coefficients[column]),
+                "per_sd": effect,
+            }
             for column, effect in zip(columns, effects, strict=True)
         ],
     )

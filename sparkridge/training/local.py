@@ -1,5 +1,6 @@
 """The lecture's communication-saving step: optimize inside each partition, then average the results."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,9 +9,10 @@ from itertools import groupby
 import numpy as np
 
 from sparkridge.engines.block import BlockEngine
+from sparkridge.errors import require
 from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.compact import Compact
-from sparkridge.numerics.losses import Loss
+from sparkridge.numerics.losses import LOGISTIC, Loss
 from sparkridge.numerics.merging import Additive
 from sparkridge.numerics.objective import Objective, evaluate
 from sparkridge.numerics.sums import loss_sums, view_weights
@@ -28,14 +30,19 @@ class _WeightedPoints(Additive):
 
 
 def average_local_runs(
-    engine: BlockEngine, objectives: Sequence[Objective], starts: Sequence[Vector], make_run: LocalRun, shards: int = 1
+    engine: BlockEngine,
+    objectives: Sequence[Objective],
+    starts: Sequence[Vector],
+    make_run: LocalRun,
+    shards: int = 1,
+    exact: bool = False,
 ) -> tuple[list[Vector], int]:
     """One round of communication: the partitions' results, weighted by their rows, and the number of partitions.
 
-    `shards` deals each partition's rows to so many smaller ones.
+    `shards` deals each partition's rows to so many smaller ones. `exact` runs need a partition to have an optimum.
     """
-    arguments = objectives, starts, make_run, engine.loss, shards
-    sums = engine.aggregate(_run_locally, *arguments, vectors=4 * len(starts), merge=_WeightedPoints.__add__)
+    arguments = objectives, starts, make_run, engine.loss, shards, exact
+    sums = engine.aggregate(_run_locally, *arguments, vectors=4 * len(starts), merge=operator.add)
     return list(sums.total / sums.weight[:, None]), sums.partitions
 
 
@@ -46,16 +53,21 @@ def _run_locally(
     make_run: LocalRun,
     loss: Loss,
     shards: int,
+    exact: bool,
 ) -> _WeightedPoints:
     sums = _WeightedPoints(np.zeros(len(starts)), np.zeros((len(starts), len(starts[0]))), 0)
     for _, group in groupby(blocks, key=lambda block: block.partition):
         partition = list(group)
         for shard in range(shards):
             own = [block.take(block.positions % shards == shard) for block in partition] if shards > 1 else partition
-            weights = np.zeros(len(starts))
+            weights, labels = np.zeros((2, len(starts)))
             for block in own:
                 mine, columns = view_weights(block, [objective.view for objective in objectives])
                 weights[mine] += columns.sum(axis=0)
+                labels[mine] += block.t @ columns
+            if exact and loss.name == LOGISTIC.name:
+                mixed = (labels > 0) & (labels < weights * (1 - 1e-12))
+                require(mixed[weights > 0].all(), "a partition has only one class, so divide can't solve it; use auto")
             runs = {i: make_run(objectives[i], starts[i]) for i in np.flatnonzero(weights).tolist()}
             sums_at = partial(loss_sums, own, loss=loss)
             lock_step(list(runs.values()), lambda asked, probes: evaluate(sums_at, asked, [p.w for p in probes]))  # noqa: B023

@@ -13,6 +13,10 @@ from sparkridge.numerics.objective import Objective
 from sparkridge.numerics.sums import Moments, View
 
 OVERSAMPLING, SUBSPACE_PASSES = 10, 5
+# Up to this width the features' covariance costs about as much as a few passes, and saves many.
+NARROW = 256
+# Whitening a direction with less curvature than this would only amplify rounding.
+FLATTEST = 1e-8
 
 
 def _reciprocal_root(values: Vector) -> Vector:
@@ -27,6 +31,7 @@ class Problem:
     standardized: int = 0  # How many of the engine's columns, from the first, are standardized.
     rank: int | None = None
     seed: int = 0
+    whole: "Problem | None" = None  # The problem that this is a fold of.
 
     @cached_property
     def moments(self) -> Moments:
@@ -62,7 +67,7 @@ class Problem:
         if self.intercept:
             base = self.engine.loss.margin(self.label_mean)
             objective = replace(objective, base=base, intercept_unit=self.curvature**-0.5)
-        if self.rank:
+        if self.rank and self.engine.width:
             unit, directions, variances = self._principal
             return replace(
                 objective, unit=unit, basis=directions * _reciprocal_root(self.curvature * variances + reg_param)
@@ -73,6 +78,21 @@ class Problem:
             # Of the many solutions, descent finds the shortest in its own coordinates, so they must be the user's.
             unit = (spread > 0) * unit[spread > 0].min(initial=np.inf).clip(max=1e150)
         return replace(objective, unit=unit)
+
+    def preconditioned(self, reg_param: float) -> Objective:
+        """For exact solvers: on narrow data, the coordinates are also freed of the features' correlation."""
+        objective = self.objective(reg_param)
+        if self.rank or not 0 < self.engine.width <= NARROW:
+            return objective
+        # A fold may borrow the whole's covariance, since a preconditioner changes the route and not the solution.
+        hessian = self.curvature * (self.whole or self)._second_moments + np.eye(self.engine.width) * objective.penalty
+        values, directions = linalg.eigh(hessian * np.outer(objective.unit, objective.unit))
+        return replace(objective, basis=directions / np.sqrt(values.clip(FLATTEST)))
+
+    @cached_property
+    def _second_moments(self) -> Matrix:
+        mean = (self.moments.mean + self.engine.origin)[:-1]
+        return self.engine.covariance(self.view) + (0 if self.intercept else np.outer(mean, mean))
 
     def _unscaled(self) -> Objective:
         objective = self.engine.plain_objective(0.0, self.view)
@@ -89,7 +109,7 @@ class Problem:
         unit = 1 / np.where(self.scale > 0, self.scale, 1)
         if isinstance(engine, SummaryEngine):
             _, values, rows = linalg.svd(engine.design_factor(self.view, self.intercept)[:, :-1] * unit)
-            directions, variances = rows.T, values**2 / self.moments.weight
+            directions, variances, noise = rows.T, values**2 / self.moments.weight, 1e-28
         else:
             # Randomized subspace iteration (Halko, Martinsson and Tropp).
             size, covariance = min(rank + OVERSAMPLING, engine.width), replace(self._unscaled(), unit=unit)
@@ -99,6 +119,10 @@ class Problem:
                 basis = linalg.qr(image, mode="economic")[0]
                 image = np.column_stack(engine.hessian_times(covariance, list(basis.T)))
             variances, rotation = linalg.eigh(basis.T @ image)
-            directions, variances = basis @ rotation[:, ::-1], variances[::-1]
-        real = variances[:rank] > 1e-14 * variances[0]
-        return unit, directions[:, :rank] * real, variances[:rank]
+            directions, variances, noise = basis @ rotation[:, ::-1], variances[::-1], 1e-14
+        real = int(np.sum(variances[:rank] > noise * variances[0]))
+        return unit, directions[:, :real], variances[:real]
+
+    @property
+    def directions_used(self) -> int | None:
+        return len(self._principal[2]) if self.rank and self.engine.width else None

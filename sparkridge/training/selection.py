@@ -8,12 +8,13 @@ from functools import reduce
 import numpy as np
 
 from sparkridge.engines.block import BlockEngine
+from sparkridge.numerics.block import Vector
 from sparkridge.numerics.objective import points_of
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.sums import View
 from sparkridge.optimize.steps import rounded
 from sparkridge.training.options import Options
-from sparkridge.training.problem import Problem
+from sparkridge.training.problem import NARROW, Problem
 from sparkridge.training.solvers import VECTORS, Job, Solution, solve, solver_name
 
 MAX_GRID = 41
@@ -31,17 +32,19 @@ class Selection:
     scores: Scores  # Pooled over the held-out sets.
     baseline_loss: float
     losses: dict[float, float]  # The mean held-out loss of each lambda that was tried.
+    converged: bool = True  # Whether every fit that could have changed the choice did.
 
-    @property
-    def converged(self) -> bool:
-        return all(solution.converged for solution in self.solutions)
+
+def _curvatures(problem: Problem) -> Vector:
+    """For each feature, the lambda at which the penalty weighs as much as the loss."""
+    spread, scale = problem.spread()[:-1], problem.scale
+    varied = (spread > 0) & (scale > 0)
+    return problem.curvature * spread[varied] / scale[varied] ** 2 if varied.any() else np.ones(1)
 
 
 def automatic_grid(problem: Problem) -> list[float]:
     """Half decades, from where the penalty flattens every feature down to where it touches none."""
-    spread, scale = problem.spread()[:-1], problem.scale
-    varied = (spread > 0) & (scale > 0)
-    curvatures = problem.curvature * spread[varied] / scale[varied] ** 2 if varied.any() else np.ones(1)
+    curvatures = _curvatures(problem)
     top, bottom = round(np.log10(curvatures.max())) + 3, round(np.log10(curvatures.min())) - 8
     return [rounded(value) for value in np.logspace(top, bottom, min(2 * (top - bottom) + 1, MAX_GRID))]
 
@@ -54,8 +57,10 @@ def solve_path(
     size = max(engine.runs_at_once(VECTORS[solver_name(engine, options)]) // len(problems), 1)
     if not isinstance(engine, BlockEngine):
         size = len(grid)
-    elif options.reg_param is None:  # Small groups, so that the search can end early.
-        size = min(size, LAMBDAS_AT_ONCE)
+    else:
+        options = replace(options, tolerance=max(options.tolerance, SELECTION_TOLERANCE))
+        if options.reg_param is None:  # Small groups start warmer, and let the search end early.
+            size = min(size, LAMBDAS_AT_ONCE)
     starts: Sequence[Solution | None] = [None] * len(problems)
     for first in range(0, len(grid), size):
         group = grid[first : first + size]
@@ -68,10 +73,9 @@ def solve_path(
 
 def select(problems: Sequence[Problem], held_out: Sequence[View], grid: Sequence[float], options: Options) -> Selection:
     engine = problems[0].engine
-    if isinstance(engine, BlockEngine):
-        options = replace(options, tolerance=max(options.tolerance, SELECTION_TOLERANCE))
     best: Selection | None = None
     losses: dict[float, float] = {}
+    stalled = []
     for group in solve_path(problems, grid, options):
         models = [(solution.w, solution.b) for solutions in group.values() for solution in solutions]
         scores = iter(engine.scores(points_of([*held_out] * len(group), models)))
@@ -79,13 +83,26 @@ def select(problems: Sequence[Problem], held_out: Sequence[View], grid: Sequence
             each = [(next(scores), problem.label_mean) for problem in problems]
             pooled = reduce(operator.add, (own for own, _ in each))
             losses[reg_param] = pooled.loss / pooled.weight
-            converged = all(solution.converged for solution in solutions)
+            if not all(solution.converged or options.approximate for solution in solutions):
+                stalled.append(reg_param)
             if best is None or pooled.loss < best.scores.loss:
                 baseline = sum(own.baseline_loss(engine.loss, training_mean) for own, training_mean in each)
                 best = Selection(reg_param, solutions, held_out, pooled, baseline, losses)
-        # Smaller lambdas take ever more passes, so an automatic search ends once they only overfit, or stall.
-        overfitting = min(list(losses.values())[-2:]) > CLEARLY_WORSE * min(losses.values())
-        if options.reg_param is None and (overfitting or not (converged or options.approximate)):
+        assert best
+        if options.reg_param is None and (stalled or (engine.width > NARROW and _overfits(best, problems[0]))):
             break
     assert best
+    # A fit that stalled may have lost only because it stalled, unless larger lambdas had begun to overfit.
+    before = {value: loss for value, loss in losses.items() if value > max(stalled, default=0)}
+    best.converged = not stalled or (best.reg_param in before and _overfits(replace(best, losses=before), problems[0]))
     return best
+
+
+def _overfits(best: Selection, problem: Problem) -> bool:
+    """Whether the search is past its optimum. On wide data it then ends, since smaller lambdas take ever more passes.
+
+    The curve can rise and fall again while lambda still flattens most features, or before anything is learned.
+    """
+    clearly_worse = min(list(best.losses.values())[-2:]) > CLEARLY_WORSE * min(best.losses.values())
+    learned = best.scores.loss * CLEARLY_WORSE < best.baseline_loss
+    return bool(clearly_worse and min(best.losses) < np.median(_curvatures(problem)) * (10 if learned else 0.01))

@@ -75,11 +75,11 @@ class Setup:
         """Standardizing barely penalizes a rare feature, so by default mostly-zero data is left as it is."""
         return not self.mostly_zeros if self.options.standardize is None else bool(self.options.standardize)
 
-    def problem(self, view: View) -> Problem:
+    def problem(self, view: View, whole: Problem | None = None) -> Problem:
         numeric = self.plan.maps[0].width(self.engine.layout.width or 0)  # Hashed indicators come after these.
         standardized = int(self.engine.active[:numeric].sum()) * self.standardize
         options = self.options
-        return Problem(self.engine, view, options.intercept, standardized, options.rank, options.seed)
+        return Problem(self.engine, view, options.intercept, standardized, options.rank, options.seed, whole)
 
     @cached_property
     def final(self) -> Problem:
@@ -95,7 +95,7 @@ class Setup:
         """The training problems and their held-out views. With very few rows, trials that lack either are left out."""
         whole = self.final.moments.weight * (1 - 1e-12)
         trials = [trial for trial in self.plan.trials if 0 < self.engine.moments(trial.training).weight < whole]
-        problems = [self.problem(trial.training) for trial in trials]
+        problems = [self.problem(trial.training, self.final) for trial in trials]
         advice = "to choose lambda on held-out rows; give a single --reg-param"
         require(trials, f"{self.dataset.table.name} has too few rows {advice}")
         if self.engine.loss.name == LOGISTIC.name:
@@ -122,6 +122,7 @@ def set_up(dataset: Dataset, options: Options) -> Iterator[Setup]:
         maps=plan.maps,
         loss=LOSSES[options.loss],
         count_nonzeros=options.standardize is None,
+        unpenalized=0 in (options.reg_param or ()),
     )
     with open_engine(dataset, needs, options.engine_choice) as engine:
         yield Setup(dataset, options, plan, engine)

@@ -95,7 +95,8 @@ def _objectives(jobs: Sequence[Job]) -> list[Objective]:
 
 def _exact(method: str, engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
     runs = []
-    for job, objective in zip(jobs, _objectives(jobs), strict=True):
+    for job in jobs:
+        objective = job.problem.preconditioned(job.reg_param)
         warm = job.start if job.reg_param and not options.rank else None
         v = objective.coordinates(warm.w, warm.b) if warm else np.zeros(objective.size)
         runs.append(exact_run(method, options.tolerance, options.iterations, objective, v))
@@ -140,7 +141,7 @@ def _divide_and_conquer(engine: BlockEngine, jobs: Sequence[Job], options: Optio
     objectives = _objectives(jobs)
     make_run = partial(exact_run, _exact_method(engine), options.tolerance, options.iterations)
     starts = [np.zeros(objective.size) for objective in objectives]
-    return _averaged(objectives, *average_local_runs(engine, objectives, starts, make_run))
+    return _averaged(objectives, *average_local_runs(engine, objectives, starts, make_run, exact=True))
 
 
 def local_steps(step: float, objective: Objective, v: Vector) -> Run:
@@ -154,8 +155,10 @@ def _local_updates(engine: BlockEngine, jobs: Sequence[Job], options: Options) -
     for _ in range(options.iterations or LOCAL_ROUNDS):
         vs, partitions = average_local_runs(engine, objectives, vs, make_run)
     # A partition hands back its best iterate, which is its start if the step only made things worse.
-    stuck = options.step and not all(v.any() for v in vs)
-    require(not stuck, f"local updates diverged at step {options.step}; try a smaller one")
+    for objective, v in zip(objectives, vs, strict=True):
+        if options.step and not v.any() and (answer := engine.evaluate([objective], [v])[0]):
+            at_optimum = _small_gradient(objective, options.tolerance)(answer[1])
+            require(at_optimum, f"local updates diverged at step {options.step:g}; try a smaller one")
     return _averaged(objectives, vs, partitions)
 
 
