@@ -12,14 +12,12 @@ from typing import Any, Self
 import numpy as np
 from pyspark import RDD
 
-from sparkridge.assignment.runs import ENGINES, MiniBatches, bad_rows_named, train
+from sparkridge.assignment.runs import ENGINES, MiniBatches, on_executors, open_points, train
 from sparkridge.errors import require
 from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.optimize import algorithms
 from sparkridge.optimize.driver import Optimizer
 from sparkridge.readers.points import features_and_label
-from sparkridge.runtime.session import ship
-from sparkridge.runtime.spark_jobs import shared
 from sparkridge.training.options import require_number, require_whole
 
 
@@ -46,28 +44,23 @@ class LinearRegressionModel:
     def cost_grad_sample(self, point: Any) -> tuple[float, Vector]:
         """Question 1, the map step: one sample's (w.x - t)^2 / 2 and its gradient, without the penalty."""
         x, t = features_and_label(point)
-        error = float(x.dot(self.w)) - t
-        return error * error / 2, error * x
+        error = x.dot(self.w) - t
+        return float(error * error / 2), error * x
 
     def cost_grad_rdd(self, points: RDD) -> tuple[float, Vector]:
         """Question 1: Eq. 2 and its gradient, by a map and a reduce."""
-        ship(points.context, __file__)
-        with bad_rows_named(points, self.num_ftr), shared(points.context, self) as model:
-            cost, gradient, count = points.map(lambda point: (*model().cost_grad_sample(point), 1)).reduce(add)
+        with on_executors(points, self, self.num_ftr, __file__) as model:
+
+            def cost_grad_and_one(point: Any) -> tuple[float, Vector, int]:
+                cost, gradient = model().cost_grad_sample(point)
+                return cost, gradient, 1
+
+            cost, gradient, count = points.map(cost_grad_and_one).reduce(add)
             require(np.isfinite(cost), "the objective is not finite at this w")
-        w = np.asarray(self.w)
-        return cost / count + self.reg_param / 2 * (w @ w), gradient / count + self.reg_param * w
+        return cost / count + self.penalty(), gradient / count + self.reg_param * np.asarray(self.w)
 
-    def sample_sums(self, points: RDD, ws: Sequence[Vector] | Matrix) -> tuple[Vector, Matrix, int]:
-        """The same map and reduce for several w in one pass: their summed costs and gradients, and the count."""
-        ship(points.context, __file__)
-
-        def cost_grad_each(point: Any) -> tuple[Vector, Matrix, int]:
-            costs, gradients = zip(*[model.cost_grad_sample(point) for model in models()], strict=True)
-            return np.array(costs), np.array(gradients), 1
-
-        with shared(points.context, [self.at(w) for w in ws]) as models:
-            return points.map(cost_grad_each).fold((np.zeros(1), 0.0, 0), add)
+    def penalty(self) -> float:
+        return self.reg_param / 2 * float(np.dot(self.w, self.w))
 
     def train_gd(self, points: RDD, step: float, iterations: int = 100) -> list[float]:
         """Question 4: gradient descent, Algorithm 1."""
@@ -99,15 +92,25 @@ class LinearRegressionModel:
 
     def predict_target(self, points: RDD) -> RDD:
         """An RDD of (prediction, label)."""
-        ship(points.context, __file__)
         w = np.array(self.w)
-        return points.map(features_and_label).map(lambda pair: (float(pair[0] @ w), pair[1]))
+        with open_points(points, self.num_ftr):  # Checks their width, and ships the code.
+            return points.map(features_and_label).map(lambda pair: (float(pair[0] @ w), pair[1]))
 
     def at(self, w: Vector) -> Self:
         """This model with other weights."""
         other = copy.copy(self)
         other.w = w
         return other
+
+    def sample_sums(self, points: RDD, ws: Sequence[Vector] | Matrix) -> tuple[Vector, Matrix, int]:
+        """The same map and reduce for several w in one pass: their summed costs and gradients, and the count."""
+
+        def cost_grad_each(point: Any) -> tuple[Vector, Matrix, int]:
+            costs, gradients = zip(*[model.cost_grad_sample(point) for model in models()], strict=True)
+            return np.array(costs), np.array(gradients), 1
+
+        with on_executors(points, [self.at(w) for w in ws], len(ws[0]), __file__) as models:
+            return points.map(cost_grad_each).fold((np.zeros(1), 0.0, 0), add)
 
     def _train(
         self,
@@ -124,9 +127,6 @@ class LinearRegressionModel:
             require_whole(count, name, 1)
         start = np.array(self.w, float)
         optimizer = algorithm(start, step, iterations, **counts)
-        run = train(points, optimizer, start, self.reg_param, self.engine, self.sample_sums, batches)
-        require(
-            run.stop != "diverged", f"training diverged at step {step:g}; try a smaller step, such as {step / 10:g}"
-        )
+        run = train(points, optimizer, start, step, self.reg_param, self.engine, self.sample_sums, batches)
         self.w = run.w
         return run.history

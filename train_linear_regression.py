@@ -5,19 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pyspark import RDD
-
 import sparkridge
 from linear_regression import LinearRegressionModel
-from sparkridge.assignment.checks import check_agreement, check_gradient
+from sparkridge.assignment.checks import check_agreement, judge_gradient, plan_gradient_check
 from sparkridge.assignment.lecture import compare_lecture_methods
 from sparkridge.assignment.runs import ENGINES
-from sparkridge.assignment.study import Algorithm, Study, open_study
+from sparkridge.assignment.study import Method, Study, open_study
 from sparkridge.errors import exit_on_error
 from sparkridge.flags import add_reading_flags
-from sparkridge.numerics.block import Vector
 from sparkridge.optimize.algorithms import batch_lbfgs, conjugate_gradient, gradient_descent, lbfgs
-from sparkridge.optimize.driver import Evaluation
 from sparkridge.outputs import check_outputs
 from sparkridge.report.assignment import OUTPUTS, describe_data, results_table, write_outputs
 from sparkridge.training.options import require_number, require_whole
@@ -25,33 +21,45 @@ from sparkridge.training.options import require_number, require_whole
 say = partial(print, flush=True)
 
 
-def answer_questions(study: Study, model: LinearRegressionModel, arguments: argparse.Namespace) -> dict[str, Any]:
+def check_gradient(study: Study, model: LinearRegressionModel) -> dict[str, Any]:
+    """Question 2: compare cost_grad_rdd's gradient with Eq. 3, (E(w + epsilon * e_i) - E(w)) / epsilon."""
+    probing = plan_gradient_check(study)
+    cost, gradient = model.at(probing.w).cost_grad_rdd(probing.points)
+
+    shifted = [probing.w.copy() for _ in probing.coordinates]
+    for w, i, epsilon in zip(shifted, probing.coordinates, probing.epsilon, strict=True):
+        w[i] += epsilon
+    summed_costs, _, count = model.sample_sums(probing.points, shifted)  # All of them in one pass.
+    shifted_costs = summed_costs / count + [model.at(w).penalty() for w in shifted]
+
+    return judge_gradient(probing, cost, gradient[probing.coordinates], (shifted_costs - cost) / probing.epsilon)
+
+
+def answer_questions(study: Study, arguments: argparse.Namespace) -> dict[str, Any]:
+    model = LinearRegressionModel(arguments.reg_param, study.width)
     results: dict[str, Any] = {"data": study.describe(), "engine": study.engine.name}
     results["settings"] = {name: getattr(arguments, name) for name in ("reg_param", "iterations", "seed")}
     say(describe_data(results))
 
     say("Question 2: checking the gradient against finite differences")
-
-    def cost_grad_at(points: RDD, ws: list[Vector]) -> list[Evaluation]:
-        """Eq. 2 at w by cost_grad_rdd, and at every w + epsilon * e_i in one more pass."""
-        costs, gradients, count = model.sample_sums(points, ws[1:])
-        costs = costs / count + [model.reg_param / 2 * (w @ w) for w in ws[1:]]
-        return [model.at(ws[0]).cost_grad_rdd(points), *zip(costs, gradients, strict=True)]
-
-    results["gradient_check"] = check_gradient(study, cost_grad_at)
+    results["gradient_check"] = check_gradient(study, model)
 
     say("Question 3: solving for the optimum")
+    # w* = (lambda N I + X'X)^-1 X't, solved from the triangular factor of [X t] that one pass gives.
     results["closed_form"] = study.closed_form()
     optimum = results["closed_form"]["objective"]
 
     say("Questions 4 to 7: finding each method's best step")
-    algorithms: dict[str, Algorithm] = {
-        "gd": lambda w, step: gradient_descent(w, step, arguments.iterations),
-        "cg": lambda w, step: conjugate_gradient(w, step, arguments.iterations),
-        "lbfgs": lambda w, step: lbfgs(w, step, arguments.iterations, memory=10),
-        "batch_lbfgs": lambda w, step: batch_lbfgs(w, step, study.batches.count, inner_iterations=10, memory=10),
+    iterations, batches = arguments.iterations, study.batches.count
+    methods = {
+        "gd": Method(partial(gradient_descent, iterations=iterations)),
+        "cg": Method(partial(conjugate_gradient, iterations=iterations)),
+        "lbfgs": Method(partial(lbfgs, iterations=iterations, memory=10), quasi_newton=True),
+        "batch_lbfgs": Method(
+            partial(batch_lbfgs, iterations=batches, inner_iterations=10, memory=10), quasi_newton=True, batched=True
+        ),
     }
-    results["methods"] = study.compare(algorithms, arguments.steps, optimum)
+    results["methods"] = study.compare(methods, arguments.steps, optimum)
     results["curvature"] = study.curvature
     study.add_test_rmse(results)
     results["agreement"] = check_agreement(study, lambda points, w: model.at(w).cost_grad_rdd(points)[0])
@@ -90,11 +98,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    model = LinearRegressionModel(arguments.reg_param)
     say("Reading the data")
-    with open_study(arguments, model.sample_sums) as study:
-        model.num_ftr = study.width
-        results = answer_questions(study, model, arguments)
+    with open_study(arguments, LinearRegressionModel(arguments.reg_param).sample_sums) as study:
+        results = answer_questions(study, arguments)
     results["data"]["synthetic"] = arguments.synthetic
 
     say("Question 8: drawing the figure and the report")

@@ -14,5 +14,5 @@ else:
 
     rows = SparkSession.builder.getOrCreate().read.parquet(sys.argv[1])
     stage = LinearRegression(regParam=float(sys.argv[2]), standardization=False, solver="normal")
-    model = stage.fit(rows.withColumn("features", array_to_vector("features")))
+    model = stage.fit(rows.withColumn("features", array_to_vector(rows.features)))
     print(json.dumps({"coefficients": model.coefficients.toArray().tolist(), "intercept": model.intercept}))

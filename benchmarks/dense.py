@@ -18,6 +18,7 @@ from pyspark.ml.functions import array_to_vector
 from pyspark.ml.regression import LinearRegression
 from pyspark.ml.tuning import CrossValidator
 from pyspark.mllib.regression import LabeledPoint
+from pyspark.sql.functions import col
 from sklearn.linear_model import Ridge, RidgeCV
 
 import sparkridge
@@ -33,8 +34,8 @@ GRID = np.logspace(-6, 0, 10).tolist()
 SCRATCH = tempfile.TemporaryDirectory()
 
 
-def fit(data: Any, **options: Any) -> Any:
-    return sparkridge.fit(data, **{"reg_param": LAMBDA, "standardize": False, "progress": False} | options)
+def fit(data: Any, reg_param: Any = LAMBDA, **options: Any) -> Any:
+    return sparkridge.fit(data, reg_param=reg_param, standardize=False, progress=False, **options)
 
 
 def normal_solver(t: Any, **params: Any) -> LinearRegression:
@@ -45,7 +46,7 @@ def read(path: Path, width: int = WIDTH) -> Any:
     """The files as a DataFrame of vectors."""
     names, reader = [f"x{i}" for i in range(width)], session().read
     if path.name.endswith("parquet"):
-        return reader.parquet(str(path)).withColumn("features", array_to_vector("features"))
+        return reader.parquet(str(path)).withColumn("features", array_to_vector(col("features")))
     schema = ", ".join(f"{name} double" for name in ["label", *names])
     rows = reader.csv(str(path), schema, header=True) if "csv" in path.name else reader.parquet(str(path))
     return VectorAssembler(inputCols=names, outputCol="features").transform(rows).select("label", "features")

@@ -5,6 +5,7 @@ Run it as: spark-submit data/reviews_to_features.py reviews.jsonl.gz OUT
 
 import argparse
 import sys
+from pathlib import Path
 
 from pyspark.errors import PySparkException
 from pyspark.ml.feature import RegexTokenizer, Word2Vec
@@ -35,6 +36,8 @@ if __name__ == "__main__":
     parser.add_argument("out", help="the folder for train.parquet and test.parquet, which must not exist yet")
     parser.add_argument("--test-from", type=int, default=2017, metavar="YEAR", help="first test year (default: 2017)")
     arguments = parser.parse_args()
+    if any(Path(arguments.out).glob("t*.parquet")):
+        sys.exit(f"error: {arguments.out} holds features already; name another folder")
     try:
         convert(arguments.reviews, arguments.out, arguments.test_from)
     except PySparkException as error:

@@ -124,7 +124,7 @@ def _predict(
 
     check_outputs([out], [data, model])
     fitted = load(model)
-    how = Reading(label=label or fitted.layout.label, progress=True, **reading)
+    how = Reading(known_name=fitted.layout.names[0], progress=True, **reading)
     with open_dataset(data, fitted.matching(keep, missing, label), how) as dataset:
         report = write_predictions(fitted, dataset, out)
     return report, f"{predict_text(report)}Wrote {report['rows']:,} predictions to {out}"

@@ -36,12 +36,16 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike 
     sources = [Path(match).resolve() for name in names for match in [name, *glob.glob(name, recursive=True)]]
     taken = set()
     for output in filter(None, outputs):
-        require("://" not in str(output), f"cannot write {output}: outputs go to a local path")
+        is_stream = str(output).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+        require("://" not in str(output) and not is_stream, f"cannot write {output}: outputs go to a local file")
         target = Path(output).resolve()
         require(not target.is_dir(), f"cannot write {output}: it is a directory")
         require(target not in taken, f"{output} is named for two outputs")
         taken.add(target)
         folder = next(parent for parent in target.parents if parent.exists())
         require(folder.is_dir() and os.access(folder, os.W_OK), f"cannot write {output}: {folder} is not writable")
+        for name in names:
+            joins = target.match(os.path.abspath(name)) and glob.has_magic(name)
+            require(not joins, f"{output} would overwrite or join the input {name}")
         for source in sources:
             require(not target.is_relative_to(source), f"{output} would overwrite or join the input {source}")

@@ -129,6 +129,11 @@ def test_quadratic_terms_match_scikit_learn(problem):
     assert model.feature_names[4:7] == ["e", "a * a", "a * b"]
 
 
+def test_the_automatic_grid_reaches_the_lambda_that_squared_years_need():
+    years = np.tile(np.arange(2016, 2025.0), 20)[:, None]
+    assert fit((years, (years[:, 0] - 2020) ** 2), quadratic=True).report["validation"]["rmse"] < 1e-6
+
+
 def test_an_expansion_too_wide_is_refused_with_its_width():
     with pytest.raises(SparkRidgeError, match="2,147,581,952"):
         fit((np.zeros((2, 65_536)), np.zeros(2)), quadratic=True)

@@ -3,9 +3,10 @@ import pytest
 from helpers import cost_grad, ridge
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import approx_fprime
 
 from sparkridge.optimize import algorithms, solvers
-from sparkridge.optimize.derivatives import finite_differences, largest_eigenvalue
+from sparkridge.optimize.derivatives import largest_eigenvalue, relative_errors
 from sparkridge.optimize.driver import Run, lock_step
 from sparkridge.optimize.steps import best_step, search_steps
 
@@ -87,11 +88,9 @@ def test_the_grid_grows_until_the_best_step_is_inside(problem, first):
 
 @pytest.mark.parametrize(("factor", "wrong"), [(1.0, False), (1.001, True)])
 def test_finite_differences_tell_a_wrong_gradient(problem, factor, wrong):
-    def evaluate(ws):
-        return [(cost, gradient * factor) for cost, gradient in (cost_grad(*problem, w, 0.1) for w in ws)]
-
-    check = finite_differences(evaluate, np.ones(5), range(5), np.full(5, 1e-7))
-    assert (check.relative_errors.max() > 1e-4) == wrong
+    (cost, gradient), epsilon = cost_grad(*problem, np.ones(5), 0.1), np.full(5, 1e-7)
+    numeric = approx_fprime(np.ones(5), lambda w: cost_grad(*problem, w, 0.1)[0], epsilon)
+    assert (relative_errors(gradient * factor, numeric, cost, epsilon).max() > 1e-4) == wrong
 
 
 def test_largest_eigenvalue(problem):

@@ -26,6 +26,7 @@ SAVED_AS = {
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "title": lambda text: "Sales report, final\n\n" + text,
     "padded title": lambda text: "Export 2024,,,,,\n,,,,,\n" + text,
+    "a year as the title": lambda text: "2024\n" + text,
     "empty rows": lambda text: text.replace("\n", "\n\n", 5).replace("7\n", "7\n,,,,,\n") + " \n,,,,,",
     "trailing separator": lambda text: text.replace("\n", ",\n"),
     "trailing separator on rows": lambda text: text.replace("\n", ",\n").replace("label,", "label"),
@@ -126,6 +127,10 @@ def test_a_bad_cell_is_named_or_dropped_or_filled(tmp_path, problem, cell, split
         ("1,oops,3\n4,5,6\n7,8,9\n1,2,3\n", "row 1, column 1 holds 'oops'.*--no-header"),
         ('a,label\n"1,234",2\n"2,500",3\n', "column 'a' holds '1,234'"),
         ("a;label\n1,5;2\n1.234;3\n2,5;1\n", "row 3, column 'a' holds '1.234'"),
+        ('a,label\n1,2\n2,"4\n3,6\n4,8"\n5,9\n', "row 3 opens a quote"),
+        ("a;label\n800;8\n1.000;10\n", "row 3: the point in '1.000' may mark thousands"),
+        ("0,1\n1.5,3\n2.5,5\n", "row 1 counts 0, 1.*--no-header"),
+        ("a,label\ntbd,soon\n1,2\n2,4\n3,5\n", "row 2, column 'label' holds 'soon'"),
         ("a,label\n", "no rows"),
         ("", "no rows"),
         ("é,label\n1,2\n".encode("latin-1"), "not UTF-8"),
@@ -143,6 +148,18 @@ def test_a_bad_cell_is_named_or_dropped_or_filled(tmp_path, problem, cell, split
 def test_a_bad_file_names_its_cause(tmp_path, text, message):
     with pytest.raises(SparkRidgeError, match=message):
         fit(write(tmp_path / "t", text), reg_param=1)
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_decimals_that_start_late_in_a_semicolon_file(tmp_path, mark):
+    rows = "".join(f"{i};{2 * i}\n" for i in range(1, 300))
+    assert_model(fit(write(tmp_path / "t", f"a;label\n{rows}0{mark}5;1\n"), reg_param=0), [2], 0)
+
+
+def test_rows_of_nothing_but_gaps_keep_their_place_when_scored(tmp_path):
+    one = fit(pd.DataFrame({"a": [1, 2, 6], "label": [2, 4, 12]}), reg_param=0, missing="mean")
+    np.testing.assert_allclose(one.predict(write(tmp_path / "one", 'a\n1\n""\n\n4\n')), [2, 6, 8])
+    np.testing.assert_allclose(one.predict(write(tmp_path / "two", "a,b\n,\n1,1\n,\n4,4\n")), [6, 2, 6, 8])
 
 
 def test_the_libsvm_base_is_decided_once_and_kept(tmp_path):

@@ -1,7 +1,7 @@
 """Check the per-sample code: its gradient against finite differences, and the fast route against it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from pyspark import RDD
@@ -14,8 +14,7 @@ from sparkridge.errors import require
 from sparkridge.numerics.block import Vector
 from sparkridge.numerics.rows import ALL_ROWS, Draw, Rows
 from sparkridge.numerics.sums import View
-from sparkridge.optimize.derivatives import finite_differences
-from sparkridge.optimize.driver import Evaluation
+from sparkridge.optimize.derivatives import relative_errors
 from sparkridge.readers.points import features_and_label
 
 GRADIENT_TOLERANCE, AGREEMENT_TOLERANCE = 1e-4, 1e-6
@@ -32,8 +31,18 @@ def _some_rows(study: Study, count: int) -> list[Any]:
     return study.collect(Rows(draw))[:count]
 
 
-def check_gradient(study: Study, evaluate: Callable[[RDD, list[Vector]], Sequence[Evaluation]]) -> dict[str, Any]:
-    """Eq. 3 at a random w, on a seeded sample of rows. Both w and epsilon follow each feature's scale."""
+class Probing(NamedTuple):
+    """Where the gradient is checked: a sample of the rows, a random w, and an epsilon for each coordinate."""
+
+    points: RDD
+    rows: int
+    w: Vector
+    coordinates: list[int]
+    epsilon: Vector
+
+
+def plan_gradient_check(study: Study) -> Probing:
+    """Both w and epsilon follow each feature's scale."""
     wide = study.width > EVERY_COORDINATE_UP_TO
     points = 1 + (WIDE_COORDINATES if wide else study.width)
     rows = _some_rows(study, int(np.clip(min(MAX_CALLS // points, MAX_CELLS // (points * study.width)), 20, MAX_ROWS)))
@@ -47,23 +56,25 @@ def check_gradient(study: Study, evaluate: Callable[[RDD, list[Vector]], Sequenc
     w = random.standard_normal(study.width) * units / np.sqrt(max(len(used), 1)) * (squares > 0 if wide else 1)
     coordinates = np.sort(random.permutation(used)[:WIDE_COORDINATES]) if wide else np.arange(study.width)
     sample = study.dataset.context.parallelize(rows)
-    check = finite_differences(lambda ws: evaluate(sample, ws), w, coordinates.tolist(), RELATIVE_EPSILON * units)
-    worst = int(np.nan_to_num(check.relative_errors, nan=np.inf).argmax())
+    return Probing(sample, len(rows), w, coordinates.tolist(), RELATIVE_EPSILON * units[coordinates])
+
+
+def judge_gradient(probing: Probing, cost: float, analytic: Vector, numeric: Vector) -> dict[str, Any]:
+    """The check's results, or an error if the gradient is wrong."""
+    errors = relative_errors(analytic, numeric, cost, probing.epsilon)
+    worst = int(errors.argmax())
     require(
-        check.relative_errors[worst] <= GRADIENT_TOLERANCE,
-        f"the gradient check failed: in coordinate {coordinates[worst]} the gradient is {check.analytic[worst]:.6g}, "
-        f"but finite differences give {check.numeric[worst]:.6g}",
+        errors[worst] <= GRADIENT_TOLERANCE,
+        f"the gradient check failed: in coordinate {probing.coordinates[worst]} the gradient is "
+        f"{analytic[worst]:.6g}, but finite differences give {numeric[worst]:.6g}",
     )
+    each = {"epsilon": probing.epsilon, "analytic": analytic, "numeric": numeric, "relative_errors": errors}
     return {
-        "max_relative_error": float(check.relative_errors[worst]),
+        "max_relative_error": float(errors[worst]),
         "tolerance": GRADIENT_TOLERANCE,
-        "rows": len(rows),
-        "coordinates": coordinates.tolist(),
-        "epsilon": (RELATIVE_EPSILON * units[coordinates]).tolist(),
-        "analytic": check.analytic.tolist(),
-        "numeric": check.numeric.tolist(),
-        "relative_errors": check.relative_errors.tolist(),
-    }
+        "rows": probing.rows,
+        "coordinates": probing.coordinates,
+    } | {name: values.tolist() for name, values in each.items()}
 
 
 def check_agreement(study: Study, objective_of: Callable[[RDD, Vector], float]) -> dict[str, Any] | None:

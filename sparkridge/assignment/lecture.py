@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sparkridge.assignment.study import Study, method_results
+from sparkridge.assignment.study import Method, Study, method_results
 from sparkridge.engines.block import BlockEngine
 from sparkridge.engines.choice import open_engine
 from sparkridge.engines.engine import Needs
@@ -26,7 +26,7 @@ def compare_lecture_methods(study: Study, iterations: int, optimum: float) -> di
     """Each history has the objective after 0, 1, 2, ... rounds. Measuring it is not counted as a round."""
     # Larger steps can end lower still, but only after climbing by many orders of magnitude.
     steps = [rounded(step / study.curvature) for step in (1, 2, 3, 4)]
-    trials = study.search({"decaying_gd": lambda w, step: decaying_descent(w, step, iterations)}, steps)
+    trials = study.search({"decaying_gd": Method(partial(decaying_descent, iterations=iterations))}, steps)
     decaying = method_results(trials["decaying_gd"], optimum)
     shards, step = -(-MIN_PARTITIONS // max(len(study.dataset.table.splits), 1)), rounded(1 / study.curvature)
     with open_engine(study.dataset, Needs(maps=[study.feature_map]), "block") as engine:

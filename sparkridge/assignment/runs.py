@@ -1,6 +1,6 @@
 """Run the fixed-step algorithms on an RDD or a data set, through any engine."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,16 +10,17 @@ import numpy as np
 from sparkridge.engines.choice import open_engine
 from sparkridge.engines.engine import Engine, Needs
 from sparkridge.engines.sample import SampleSums, open_sample_engine
-from sparkridge.errors import require
+from sparkridge.errors import SparkRidgeError, require
 from sparkridge.numerics.block import Vector
 from sparkridge.numerics.rows import Rows, mini_batch
 from sparkridge.numerics.sums import View
 from sparkridge.optimize.driver import Optimizer, Run
 from sparkridge.readers.roles import Roles
-from sparkridge.runtime.dataset import Dataset
+from sparkridge.runtime.dataset import Dataset, T
 from sparkridge.runtime.opening import Reading, open_dataset
-from sparkridge.runtime.session import spark_errors
+from sparkridge.runtime.session import ship, spark_errors
 from sparkridge.runtime.spark import SparkDataset
+from sparkridge.runtime.spark_jobs import shared
 
 ENGINES = ("auto", "sample", "block", "summary")
 LBFGS_VECTORS = 28
@@ -60,7 +61,7 @@ def make_run(engine: Engine, optimizer: Optimizer, reg_param: float, start: Vect
 
 @contextmanager
 def open_points(points: Any, width: int) -> Iterator[Dataset]:
-    require(hasattr(points, "mapPartitions"), f"points must be an RDD, not {type(points).__name__}")
+    _require_rdd(points)
     with open_dataset(points, Roles(), Reading()) as dataset:
         require(
             dataset.layout.width == width, f"the points have {dataset.layout.width} features, but the model has {width}"
@@ -69,15 +70,21 @@ def open_points(points: Any, width: int) -> Iterator[Dataset]:
 
 
 @contextmanager
-def bad_rows_named(points: Any, width: int) -> Iterator[None]:
-    """When plain per-sample code fails, look through the points for the row and column to blame."""
+def on_executors(points: Any, value: T, width: int, module: str) -> Iterator[Callable[[], T]]:
+    """Send a module and a value to the executors. If plain per-sample code then fails, find the row to blame."""
+    _require_rdd(points)
+    ship(points.context, module)
     try:
-        with spark_errors():
-            yield
+        with spark_errors(), shared(points.context, value) as get_value:
+            yield get_value
     except ValueError:
         with open_points(points, width) as dataset:
             dataset.aggregate(_count)
         raise
+
+
+def _require_rdd(points: Any) -> None:
+    require(hasattr(points, "mapPartitions"), f"points must be an RDD, not {type(points).__name__}")
 
 
 def _count(blocks: Iterator[Any]) -> int:
@@ -88,6 +95,7 @@ def train(
     points: Any,
     optimizer: Optimizer,
     start: Vector,
+    step: float,
     reg_param: float,
     engine_name: str,
     sample_sums: SampleSums,
@@ -97,4 +105,11 @@ def train(
     with open_points(points, len(start)) as dataset, named_engine(dataset, needs, engine_name, sample_sums) as engine:
         run = make_run(engine, optimizer, reg_param, start, stops_early=not batches)
         engine.drive([run], LBFGS_VECTORS, batches.rows if batches else None)
+        if run.stop == "diverged":
+            safe = min(step / 10, 1 / engine.top_curvature(run.objective))
+            noise = ". Near the optimum, mini-batches end above their start at any step: reset w to zeros"
+            raise SparkRidgeError(
+                f"training diverged at step {step:g}; try a smaller step, such as {safe:.2g}"
+                + (noise if batches and start.any() else "")
+            )
     return run

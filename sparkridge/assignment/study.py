@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,14 +31,18 @@ from sparkridge.training.problem import Problem
 from sparkridge.training.setup import open_test_data, open_training_data
 from sparkridge.training.solvers import Job, solve
 
-Algorithm = Callable[[Vector, float], Optimizer]
-
 # In units of 1/L, where L is the Hessian's top eigenvalue. Gradient descent is stable below 2/L.
 CURVATURE_STEPS = (0.01, 0.03, 0.1, 0.3, 0.5, 0.75, 1, 1.5, 1.8, 1.9, 1.95, 2.3, 3, 4)
 # L-BFGS scales its own direction, so its steps are pure numbers.
 QUASI_NEWTON_STEPS = (0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.3, 2)
 # A method has reached the optimum once its gap is this share of the starting gap.
 TARGET_GAP = 1e-6
+
+
+class Method(NamedTuple):
+    algorithm: Callable[[Vector, float], Optimizer]  # From a start and a step.
+    quasi_newton: bool = False
+    batched: bool = False
 
 
 @dataclass
@@ -95,14 +99,16 @@ class Study:
                 "rank": solution.rank,
             }
 
-    def search(self, algorithms: Mapping[str, Algorithm], steps: list[float] | None) -> dict[str, Trials]:
+    def search(self, methods: Mapping[str, Method], steps: list[float] | None) -> dict[str, Trials]:
         """Run each algorithm from zeros at each step, all in lock-step."""
         zeros = np.zeros(self.engine.width)
 
         def start(name: str, step: float) -> Run:
-            return make_run(self.engine, algorithms[name](zeros, step), self.reg_param, zeros, "batch" not in name)
+            return make_run(
+                self.engine, methods[name].algorithm(zeros, step), self.reg_param, zeros, not methods[name].batched
+            )
 
-        grids = {name: steps or self._grid(quasi_newton="lbfgs" in name) for name in algorithms}
+        grids = {name: steps or self._grid(method.quasi_newton) for name, method in methods.items()}
         drive = lambda runs: self.engine.drive(runs, LBFGS_VECTORS, self.batches.rows)  # noqa: E731
         return search_steps(grids, start, drive, extend=not steps)
 
@@ -111,9 +117,9 @@ class Study:
         # Its first direction is the plain gradient, so large features may call for a gradient-sized step too.
         return [*(step for step in scaled[2::4] if step < 0.01), *QUASI_NEWTON_STEPS] if quasi_newton else scaled
 
-    def compare(self, algorithms: Mapping[str, Algorithm], steps: list[float] | None, optimum: float) -> dict[str, Any]:
+    def compare(self, candidates: Mapping[str, Method], steps: list[float] | None, optimum: float) -> dict[str, Any]:
         methods = {}
-        for name, trials in self.search(algorithms, steps).items():
+        for name, trials in self.search(candidates, steps).items():
             methods[name] = method_results(trials, optimum)
             if (best := methods[name]["best_step"]) is not None:
                 self.best_runs[name] = trials[best]

@@ -11,7 +11,8 @@ from sparkridge.numerics.block import Block, Vector
 from sparkridge.numerics.features import FeatureMap, product_factors
 from sparkridge.numerics.losses import LOSSES
 from sparkridge.outputs import PathLike
-from sparkridge.readers.roles import Matching, Name
+from sparkridge.readers.matching import Matching
+from sparkridge.readers.roles import Name
 from sparkridge.readers.table import Layout
 from sparkridge.runtime.opening import Reading, is_spark_object, open_dataset
 
@@ -57,7 +58,7 @@ class Model:
 
         A Spark DataFrame comes back with a `prediction` column, an RDD as an RDD, and anything else as an array.
         """
-        with open_dataset(data, self.matching(), Reading(label=self.layout.label)) as dataset:
+        with open_dataset(data, self.matching(), Reading(known_name=self.layout.names[0])) as dataset:
             if is_spark_object(data):
                 return dataset.with_predictions(self.predictions)  # type: ignore[attr-defined]
             return np.concatenate([np.empty(0), *dataset.stream(self.predictions)])

@@ -67,7 +67,10 @@ def write_predictions(model: Model, dataset: Dataset, path: PathLike) -> dict[st
     names = [*dataset.layout.carry, PREDICTION]
     require(PREDICTION not in names[:-1], f"a column called {PREDICTION} can't be carried through")
     suffix = Path(path).suffix.lower()
-    require(suffix not in (".gz", ".xlsx", ".json"), f"cannot write {path}: predictions go to .csv, .tsv or .parquet")
+    require(
+        suffix in ("", ".csv", ".txt", ".tsv", ".parquet"),
+        f"cannot write {path}: predictions go to .csv, .tsv or .parquet",
+    )
     separator = {".parquet": None, ".tsv": "\t"}.get(suffix, ",")
     counts, scores, writer = np.zeros(3, int), Scores(), None
     with atomic(path) as scratch, scratch.open("wb") as file, ExitStack() as stack:

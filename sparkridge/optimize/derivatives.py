@@ -1,36 +1,20 @@
 """What gradients alone can tell: whether they are right, and how curved the objective is."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from sparkridge.optimize.driver import Evaluation, Vector
+from sparkridge.optimize.driver import Vector
 
 POWER_ITERATIONS = 30
 
 
-class GradientCheck(NamedTuple):
-    analytic: Vector
-    numeric: Vector
-    relative_errors: Vector
-
-
-def finite_differences(
-    evaluate: Callable[[list[Vector]], Sequence[Evaluation]], w: Vector, coordinates: Sequence[int], epsilon: Vector
-) -> GradientCheck:
-    """Compare the gradient with Eq. 3, (E(w + epsilon * e_i) - E(w)) / epsilon, in one call of `evaluate`."""
-    shifted = [w.copy() for _ in coordinates]
-    for point, i in zip(shifted, coordinates, strict=True):
-        point[i] += epsilon[i]
-    (cost, gradient), *others = evaluate([w, *shifted])
-    steps = epsilon[list(coordinates)]
-    analytic = gradient[list(coordinates)]
-    numeric = (np.array([other_cost for other_cost, _ in others]) - cost) / steps
-    # Eq. 3 can't resolve a derivative near zero, so those are judged against the change that it can resolve.
-    resolvable = 1e-9 * cost / steps
-    size = np.maximum(np.maximum(abs(analytic), abs(numeric)), resolvable)
-    return GradientCheck(analytic, numeric, abs(analytic - numeric) / size)
+def relative_errors(analytic: Vector, numeric: Vector, cost: float, epsilon: Vector) -> Vector:
+    """Forward differences can't resolve a derivative near zero, so that is judged against one that they can."""
+    resolvable = 1e-9 * cost / epsilon
+    return np.nan_to_num(
+        abs(analytic - numeric) / np.max([abs(analytic), abs(numeric), resolvable], axis=0), nan=np.inf
+    )
 
 
 def largest_eigenvalue(times: Callable[[Vector], Vector], size: int) -> float:

@@ -42,6 +42,8 @@ def search_steps(
 
 def _beyond_edge(trials: Trials) -> list[float]:
     best = best_step(trials)
+    if best is not None and len(trials[best].history) == 1:  # The start is the optimum, so no step is better.
+        return []
     if best is None or best == min(trials):
         return [rounded(min(trials) / factor) for factor in (3, 10, 30, 100)]
     if best == max(trials):

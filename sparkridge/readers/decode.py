@@ -116,5 +116,5 @@ def _refuse_gap(chunk: Chunk, layout: Layout, row: int, column: Column, index: i
     problem = "is missing or not finite" if cell is None else f"holds {str(cell)[:40]!r}, which is not a finite number"
     remedy = "--missing drop to skip such rows"
     if not layout.scoring and name not in (layout.label, layout.weight):
-        remedy += ", or --missing mean to fill them in"
+        remedy += ", --missing mean to fill them in, or --drop to leave the column out"
     raise SparkRidgeError(f"{chunk.locate(row)}, column {name!r} {problem}. Use {remedy}")

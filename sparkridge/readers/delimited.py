@@ -14,7 +14,16 @@ import pyarrow.csv
 
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.readers import cells
-from sparkridge.readers.dialect import BLANKS, Dialect, Record, records, single_spaced, sniff
+from sparkridge.readers.dialect import (
+    BLANKS,
+    Dialect,
+    Record,
+    check_quotes,
+    records,
+    shows_decimal_commas,
+    single_spaced,
+    sniff,
+)
 from sparkridge.readers.lines import LocateLine, count_lines, read_head, text_splits
 from sparkridge.readers.roles import Name, listed
 from sparkridge.readers.table import Chunk, Column, Layout, Split, Table
@@ -26,6 +35,7 @@ _NULLS = [spelling for word in cells.MISSING for spelling in {word, word.upper()
 class Delimited:
     dialect: Dialect
     name: str
+    keeps_empty_cells: bool = False  # Whether a row of nothing but separators is a row.
 
     @property
     def names(self) -> list[str]:
@@ -39,7 +49,7 @@ class Delimited:
             sample = [row.cells[i] for row in full]
             if self.dialect.names[i]:
                 place = lambda row: f"{self.name}, row {full[row].line + 1}"  # noqa: E731
-                columns.append(cells.describe(name, pa.array(sample), place, self.dialect.decimal_comma))
+                columns.append(cells.describe(name, pa.array(sample), place, bool(self.dialect.decimal_comma)))
             elif any(sample):
                 columns.append(Column(name, "index"))
         return columns
@@ -51,16 +61,26 @@ class Delimited:
         return count_lines(data) + (not data.endswith(b"\n") and bool(data))
 
     def parse(self, data: bytes, layout: Layout, locate: LocateLine) -> Chunk:
+        decimal_comma = shows_decimal_commas(data) if self.dialect.decimal_comma is None else self.dialect.decimal_comma
+        # Where gaps are expected, skipping a row of them would shift every later prediction.
+        keep = layout.scoring and layout.missing != "error"
+        return Delimited(self.dialect._replace(decimal_comma=decimal_comma), self.name, keep)._chunk(
+            data, layout, locate
+        )
+
+    def _chunk(self, data: bytes, layout: Layout, locate: LocateLine) -> Chunk:
         absent = set(layout.names) - set(self.names)
         require(not absent, f"{self.name} lacks the columns {listed(sorted(absent))}, which the first file has")
         text = dict.fromkeys([*layout.categorical, *layout.carry], pa.string())
         table = self._table(data, dict.fromkeys(layout.numeric_names, pa.float64()) | text, locate)
+        if b'"' in data and table.num_rows < count_lines(data) + (not data.endswith(b"\n")):
+            check_quotes(data, self.dialect, self.name, locate)
 
         def locate_row(row: int) -> str:
             return locate(next(islice(records(data, self.dialect.separator, self.name), row, None)).line)
 
         columns = dict(zip(table.column_names, table.columns, strict=True))
-        return Chunk(columns, table.num_rows, locate_row, self.dialect.decimal_comma)
+        return Chunk(columns, table.num_rows, locate_row, bool(self.dialect.decimal_comma))
 
     def _table(self, data: bytes, types: dict[str, Any], locate: LocateLine) -> Any:
         """Clean data takes one parse. Only a piece with empty rows, odd cells or uneven rows takes more."""
@@ -93,7 +113,8 @@ class Delimited:
         )
 
     def _without_empty_rows(self, data: bytes) -> bytes:
-        empty = rb'(?:[ \t\r%b]|"")*+' % re.escape(self.dialect.separator.encode())
+        separator = re.escape(self.dialect.separator.encode())
+        empty = rb"[ \r]*+" if self.keeps_empty_cells or not self.names[1:] else rb'(?:[ \t\r%b]|"")*+' % separator
         data = re.sub(rb"\n%b(?=\n|\Z)(?<!\n\Z)" % empty, b"", data)
         first = re.match(rb"%b(\n|\Z)" % empty, data)
         return data[first.end() :] if first else data
@@ -102,7 +123,7 @@ class Delimited:
         """Rewrite the rows without their trailing separators, and refuse one of another width."""
         width, text = len(self.names), io.StringIO()
         writer = csv.writer(text, delimiter=self.dialect.separator)
-        for line, row in records(data, self.dialect.separator, self.name):
+        for line, row, _ in records(data, self.dialect.separator, self.name):
             if len(row) < width or any(row[width:]):
                 column = f"column {self.names[len(row)]!r} is absent" if len(row) < width else "a column is extra"
                 raise SparkRidgeError(f"{locate(line)} has {len(row)} cells instead of {width}: {column}")
@@ -129,6 +150,8 @@ def open_delimited(name: str, paths: Sequence[Path], header: bool | None, label:
         own, start = dialect, len(preamble)
         if preamble and read_head(path, dialect.preamble_lines) != preamble:
             other_head = read_head(path)
+            if [row.cells for row in records(other_head, dialect.separator, str(path))] in ([], [list(dialect.names)]):
+                continue
             own, _ = sniff(other_head, str(path), None, label)
             own, start = own if own.named else own._replace(names=dialect.names), len(preamble_of(other_head, own))
         splits += text_splits(path, Delimited(own, str(path)), start, own.multiline)

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +17,14 @@ BLANKS = " "  # As a separator: any run of spaces and tabs.
 SEPARATORS = (",", ";", "\t", "|", BLANKS)
 _NUMERIC = re.compile(rf"{NUMBER}|[+-]?\d[\d.,]*(e[+-]?\d+)?|[+-]?inf(inity)?|true|false", re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+(e[+-]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 _POINT_NUMBER = re.compile(r"[+-]?\d*\.\d+(e[+-]?\d+)?", re.IGNORECASE)
 
 
 class Record(NamedTuple):
     line: int  # Where it starts, from 0.
     cells: list[str]
+    end: int = 0  # The line after it.
 
     @property
     def filled(self) -> list[str]:
@@ -32,7 +33,7 @@ class Record(NamedTuple):
 
 class Dialect(NamedTuple):
     separator: str
-    decimal_comma: bool
+    decimal_comma: bool | None  # None if the first rows don't tell.
     names: tuple[str, ...]  # Positions, if the file has no header.
     named: bool
     padding: int  # Separators after the last cell of each row.
@@ -53,9 +54,9 @@ def records(data: bytes, separator: str, name: str) -> Iterator[Record]:
         text = (single_spaced(data) if separator == BLANKS else data).decode("utf-8-sig")
         reader, line = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True), 0
         for cells in reader:
-            record = Record(line, [cell.strip() for cell in cells])
+            record = Record(line, [cell.strip() for cell in cells], reader.line_num)
             line = reader.line_num
-            if any(record.cells):
+            if any(record.cells) or cells == [""]:  # A quoted empty cell is how one column holds a gap.
                 yield record
     except UnicodeDecodeError:
         raise SparkRidgeError(f"{name} is not UTF-8 text; save it as UTF-8") from None
@@ -82,7 +83,7 @@ def _fitness(rows: list[Record], separator: str) -> float:
     width = _usual_width(rows)
     usual = [row for row in rows if len(row.cells) == width]
     # "1,5;2,5" also splits on commas, but leaves a separator inside a cell that is then no number.
-    numeric = np.mean([np.mean([_is_numeric(cell) for cell in row.filled[:50]]) for row in usual[-20:]])
+    numeric = np.mean([np.mean([_is_numeric(cell) for cell in row.filled[:50] or row.cells]) for row in usual[-20:]])
     # Blanks also occur inside the cells and titles of other tables, so they must explain the lines better.
     return (width > 1) * len(usual) / len(rows) * (0.01 + numeric) * (0.7 if separator == BLANKS else 1)
 
@@ -107,10 +108,8 @@ def sniff(
     require(b"\0" not in head, f"{name} is neither Parquet, UTF-8 text nor gzipped text")
     separator, rows = _choose_separator(head, name)
     for row in rows:
-        if row.cells[0].startswith("#") and _usual_width([row]) > 1 and row.cells[0] != "#" * (separator != BLANKS):
-            row.cells[:1] = [row.cells[0].lstrip("# ")] if row.cells[0].strip("#") else []  # As numpy.savetxt writes.
-    rows = [row for row in rows if row.cells]
-    require(rows, f"{name} has no rows")
+        if row.cells[1:] and (row.cells[0].startswith("# ") or (row.cells[0], separator) == ("#", BLANKS)):
+            row.cells[:1] = filter(None, [row.cells[0][2:]])  # The header as numpy.savetxt writes it.
     header_row, data = _split_header(rows, name, header, str(LABEL if label is None else label))
     require(data, f"{name} has a header but no rows")
 
@@ -130,11 +129,11 @@ def sniff(
         require(not repeated, f"{name}, row {header_row.line + 1}: the header repeats the name {repeated[:1]}")
     dialect = Dialect(
         separator,
-        decimal_comma=_has_decimal_commas(data, separator),
+        decimal_comma=_has_decimal_commas(data, separator, name),
         names=tuple(names),
         named=header_row is not None,
         padding=max(width - len(names), 0),
-        preamble_lines=data[0].line,
+        preamble_lines=header_row.end if header_row else data[0].line,
         multiline=any("\n" in cell for row in data for cell in row.cells),
     )
     return dialect, data
@@ -144,49 +143,77 @@ def _trimmed_width(row: Record) -> int:
     return max((i + 1 for i, cell in enumerate(row.cells) if cell), default=0)
 
 
-def _split_header(rows: list[Record], name: str, header: bool | None, label: str) -> tuple[Record | None, list[Record]]:
+def _split_header(rows: list[Record], name: str, header: bool | None, known: str) -> tuple[Record | None, list[Record]]:
+    """The header, if any, and the rows below it. A row that could be either header or data is asked about."""
     width = _usual_width(rows)
     usual = [row for row in rows if len(row.cells) == width]
     body = usual[len(usual) // 2 :][:20]
     numeric = [i for i in range(width) if sum(_is_numeric(row.cells[i]) - _is_word(row.cells[i]) for row in body) > 0]
+    full_width = _trimmed_width(body[0])
 
     def tally(row: Record) -> tuple[int, int]:
         """The row's numbers and words, in the columns that hold numbers further down."""
         judged = [row.cells[i] for i in numeric] if len(row.cells) == width else row.cells
         return sum(map(_is_numeric, judged)), sum(map(_is_word, judged))
 
-    def is_above_data(row: Record) -> bool:
-        numbers, words = tally(row)
-        return words > 0 and (numbers == 0 or (words >= numbers and _trimmed_width(row) != _trimmed_width(body[0])))
+    def is_above_data(index: int) -> bool:
+        numbers, words = tally(rows[index])
+        if len(rows[index].filled) == 1 < full_width and numbers and rows[index + 1 :]:
+            return tally(rows[index + 1])[0] == 0  # A year as the title, above a header.
+        return words > 0 and (numbers == 0 or (words >= numbers and _trimmed_width(rows[index]) != full_width))
 
-    start = next((i for i, row in enumerate(rows) if not is_above_data(row)), len(rows)) if numeric else 0
-    captions = [row for row in rows[:start] if len(row.filled) > 1 or width == 1 or row.cells[0] == ""]
-    first = rows[start : start + 1]
+    start = next((i for i in range(len(rows)) if not is_above_data(i)), len(rows)) if numeric else 0
+    captions = [row for row in rows[:start] if len(row.filled) > 1 or width == 1 or not row.cells[0]]
+    fitting = [row for row in captions if len(row.cells) == width and _trimmed_width(row) >= full_width]
     if header is False:
-        return None, rows[rows.index(captions[-1]) if captions else start :]
-    holds_label = [
-        row for row in captions + first if not _is_numeric(label) and label.casefold() in map(str.casefold, row.cells)
-    ]
-    fitting = [row for row in captions if len(row.cells) == width and _trimmed_width(row) >= _trimmed_width(body[0])]
-    if found := holds_label[-1:] or fitting[-1:]:
-        return found[0], rows[rows.index(found[0]) + 1 :]
-    counts_up = width > 2 and first[0].filled == [str(i) for i in range(len(first[0].filled))] if first else False
-    if first and (header or not numeric or (counts_up and not all(cell.isdigit() for cell in body[-1].filled))):
-        return first[0], rows[start + 1 :]
-    if first and tally(first[0])[1]:
-        word = next(cell for cell in first[0].cells if _is_word(cell))
+        return None, rows[rows.index(fitting[0]) if fitting else start :]
+    first = rows[start : start + 1]
+    naming = [row for row in captions + first if _is_word(known) and known.casefold() in map(str.casefold, row.cells)]
+    found = [row for row in naming if row in fitting][:1] or naming[-1:] or fitting[:1]
+    if not found and first and (header or not numeric):
+        found = first
+    if not found and first:
+        _refuse_if_ambiguous(first[0], bool(tally(first[0])[1]), name)
+    found = found or captions[-1:]
+    return (found[0], rows[rows.index(found[0]) + 1 :]) if found else (None, rows[start:])
+
+
+def _refuse_if_ambiguous(row: Record, has_words: bool, name: str) -> None:
+    advice = "so it may be a header or data. Say which with --header or --no-header"
+    for column in [i for i, cell in enumerate(row.cells) if has_words and _is_word(cell)][:1]:
         raise SparkRidgeError(
-            f"{name}, row {first[0].line + 1}, column {first[0].cells.index(word)} holds {word!r} among numbers, "
-            "so the row may be a header or data. Say which with --header or --no-header"
+            f"{name}, row {row.line + 1}, column {column} holds {row.cells[column]!r} among numbers, {advice}"
         )
-    return (captions[-1], rows[start:]) if captions else (None, rows[start:])
+    counts_up = row.filled[1:] and row.filled == [str(i) for i in range(len(row.filled))]
+    require(not counts_up, f"{name}, row {row.line + 1} counts 0, 1, ... as pandas' default names do, {advice}")
 
 
-def _has_decimal_commas(data: list[Record], separator: str) -> bool:
+def _has_decimal_commas(data: list[Record], separator: str, name: str) -> bool | None:
+    """None if a semicolon file's first rows hold only whole numbers."""
     cells = [cell for row in data for cell in row.cells[:200]]
-    commas = [cell for cell in cells if _COMMA_NUMBER.fullmatch(cell)]
-    points = sum(1 for cell in cells if _POINT_NUMBER.fullmatch(cell))
-    if separator == ";":
-        return len(commas) >= points
-    # Outside semicolon files 1,234 may mean thousands, so it takes a cell such as 1,5 to settle the matter.
-    return len(commas) > points and not all(map(_THOUSANDS.fullmatch, commas))
+    commas, points = (list(filter(pattern.fullmatch, cells)) for pattern in (_COMMA_NUMBER, _POINT_NUMBER))
+    if separator != ";":
+        # Here 1,234 may mean thousands, so it takes a cell such as 1,5 to settle the matter.
+        return len(commas) > len(points) and not all(map(_THOUSANDS.fullmatch, commas))
+    if points and not commas and all(map(_THOUSANDS.fullmatch, points)):
+        for column in zip(*(row.cells for row in data), strict=False):
+            dotted = [(row, cell) for row, cell in zip(data, column, strict=True) if _THOUSANDS.fullmatch(cell)]
+            if dotted and any(cell.isdigit() and len(cell) == 3 for cell in column):
+                raise SparkRidgeError(
+                    f"{name}, row {dotted[0][0].line + 1}: the point in {dotted[0][1]!r} may mark thousands or "
+                    "decimals. Save the file without thousands separators, or with commas between its cells"
+                )
+    return len(commas) >= len(points) if commas or points else None
+
+
+def shows_decimal_commas(data: bytes) -> bool:
+    return bool(re.search(rb'(?m)(^|;)[ "]*[+-]?\d+,\d+[ "\r]*(;|$)', data))
+
+
+def check_quotes(data: bytes, dialect: Dialect, name: str, locate: Callable[[int], str]) -> None:
+    """A stray quote swallows the rows below it. Real text in a cell has no lines that look like whole rows."""
+    for row in records(data, dialect.separator, name):
+        for line in (line for cell in row.cells for line in cell.splitlines()[1:]):
+            swallowed = line.split(dialect.separator)
+            if len(swallowed) == len(dialect.names) + dialect.padding and any(map(_is_numeric, swallowed)):
+                raise SparkRidgeError(f"{locate(row.line)} opens a quote that runs on over the rows below it")

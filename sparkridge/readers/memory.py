@@ -61,7 +61,8 @@ def is_pandas(data: Any) -> bool:
 
 def open_memory(data: Any) -> Table:
     """A table from X, (X, y) or (X, y, weights), where X is a matrix or a pandas DataFrame."""
-    x, *extras = data if isinstance(data, tuple) else (data,)
+    is_pair = isinstance(data, list) and len(data) == 2 and getattr(data[0], "ndim", 0) == 2
+    x, *extras = data if isinstance(data, tuple) or is_pair else (data,)
     require(len(extras) <= 2, f"data is a tuple of {len(extras) + 1}, but must be (X, y) or (X, y, weights)")
     if is_pandas(x):
         name, names = "the DataFrame", [str(column) for column in x.columns]

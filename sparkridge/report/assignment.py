@@ -40,17 +40,21 @@ def ranking(results: dict[str, Any]) -> list[str]:
 
 def results_table(results: dict[str, Any]) -> str:
     closed, check = results["closed_form"], results["gradient_check"]
+
+    def gap(value: float | None) -> str:
+        return "rounding" if value is not None and value <= 1e-14 * closed["objective"] else number(value, ".1e")
+
     rows = [["Method", "Best step", "Objective", "Gap", "Test RMSE"]]
     rows.append(
         [f"Optimum ({closed['method']})", "", number(closed["objective"], ".10g"), "", number(closed["test_rmse"])]
     )
     for name, method in results["methods"].items():
         step = number(method["best_step"], "g") if method["history"] else "diverged"
-        figures = number(method["objective"], ".10g"), number(method["gap"], ".1e"), number(method["test_rmse"])
+        figures = number(method["objective"], ".10g"), gap(method["gap"]), number(method["test_rmse"])
         rows.append([METHODS[name][0], step, *figures])
     for name, method in results.get("lecture", {}).get("methods", {}).items():
         last = method["history"][-1]
-        figures = number(last, ".10g"), number(last - closed["objective"], ".1e"), ""
+        figures = number(last, ".10g"), gap(last - closed["objective"]), ""
         rows.append([f"{METHODS[name][0]} (approximate)", number(method["step"], "g"), *figures])
     lines = [table(rows), "", f"Fastest convergence: {METHODS[ranking(results)[0]][0]}"]
     lines.append(f"Gradient check: passed, with a largest relative error of {check['max_relative_error']:.1e}")

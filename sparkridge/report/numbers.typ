@@ -21,6 +21,8 @@
 
 #let count(n) = str(n).rev().replace(regex("\d{3}\B"), found => found.text + ",").rev()
 
+#let counted(n, noun) = count(n) + " " + noun + if n != 1 { "s" }
+
 #let ruled(header, rows, first: right) = align(center, block(breakable: rows.len() > 30, table(
   columns: header.len(),
   align: (first,) + (right,) * (header.len() - 1),

@@ -25,7 +25,7 @@
 
 = Summary
 
-The training set, #file(data.train), has $N =$ #count(data.rows) samples of $M =$ #count(data.features) features.
+The training set, #file(data.train), has $N =$ #count(data.rows) samples of $M =$ #counted(data.features, "feature").
 #if data.test != none [The test set, #file(data.test), has #count(data.test_rows).] else [There is no test set.]
 #if data.synthetic [*The data is synthetic*: it imitates word2vec features of reviews.]
 #if data.dropped_rows > 0 [#count(data.dropped_rows) rows with missing cells were dropped.]
@@ -120,14 +120,14 @@ RMSE is #significant(closed.test_rmse, 6)].
 
 #let steps(name, iterations) = {
   let m = methods.at(name)
-  if m.best_step == none [Every step that I tried diverged.] else [
+  block(sticky: true, if m.best_step == none [Every step that I tried diverged.] else [
     The best step is #box[$alpha =$ *#short(m.best_step)*], and its smallest objective in #iterations iterations is
     *#significant(m.objective, 10)*#if m.gap > rounding [, which is #gap(m.gap) above the optimum] else [, the
     optimum to rounding].
-    #if m.status == "converged" [Its gradient vanished after #(m.history.len() - 1) iterations, which ended the run.]
-  ]
+    #if m.status == "converged" [Its gradient vanished after #counted(m.history.len() - 1, "iteration"), which ended the run.]
+  ])
   ruled(
-    ([Step $alpha$], [Smallest objective], [Gap to optimum], [Reached optimum at]),
+    ([Step $alpha$], [Smallest objective], [Gap to optimum], [Gap cut $10^6$-fold at]),
     m.steps.map(s => {
       let objective = if s.objective == none [diverged] else { significant(s.objective, 10) }
       let row = (short(s.step), objective, gap(s.gap), if s.reached_at == none [–] else [iteration #s.reached_at])
@@ -142,7 +142,7 @@ $ w_(k+1) = w_k - alpha nabla E(w_k) $
 
 The Hessian's largest eigenvalue is about $L =$ #significant(run.curvature, 4), so steps below
 $2 slash L =$ #significant(2 / run.curvature, 3) are stable. In all the tables, a run has _diverged_ if it overflowed
-or ended above its start, and has _reached the optimum_ once its gap is a millionth of the starting gap. Among steps
+or ended above its start, and the last column tells when its gap fell to a millionth of the starting gap. Among steps
 that tie, the best is the one that got there first.
 
 #steps("gd", settings.iterations)
@@ -181,21 +181,23 @@ measures the objective on all the data. Every step size sees the same mini-batch
   let (first, ..others) = run.ranking
   let best = methods.at(first)
   [*#titles.at(first) converged fastest.* ]
-  if best.reached_at == none [No method reached the optimum, and this one came closest, to #gap(best.gap). ] else [
-    It cut the gap to a millionth of its start in #best.reached_at iterations. ]
+  if best.reached_at == none [No method cut its gap a millionfold, and this one came closest, to #gap(best.gap). ] else if best.reached_at == 0 [
+    But $w = 0$ is the optimum already, so there was nothing to do. ] else [
+    It cut the gap to a millionth of its start in #counted(best.reached_at, "iteration"). ]
   for name in others {
     let m = methods.at(name)
     if m.reached_at != none [
-      #titles.at(name) needed #m.reached_at#if best.reached_at > 0 [, or #fixed(m.reached_at / best.reached_at, 1) times as many]. ] else [
-      #titles.at(name) was still #gap(m.gap) above the optimum after #(m.history.len() - 1) iterations#if best.gap > rounding [, a gap
+      #titles.at(name) needed #m.reached_at#if m.reached_at > best.reached_at and best.reached_at > 0 [, or #fixed(m.reached_at / best.reached_at, 1) times as many]. ] else [
+      #titles.at(name) was still #gap(m.gap) above the optimum after #counted(m.history.len() - 1, "iteration")#if best.gap > rounding [, a gap
       #significant(m.gap / best.gap, 2) times as large]. ]
   }
 }
 
 Gradient descent must keep its step below $2 slash L$, so it crawls along directions of low curvature. Conjugate
 gradient carries momentum along those directions, and L-BFGS estimates the curvature and rescales them. All three
-cost one pass over the data for each iteration. Mini-batch L-BFGS fits each batch rather than the whole data, so it
-levels off at the batches' sampling noise, and a smaller step trades early speed for a lower level.
+cost one pass over the data for each iteration. An iteration of mini-batch L-BFGS is ten steps on a tenth of the rows:
+the same arithmetic, but ten rounds of communication. It fits each batch rather than the whole data, so on noisy
+labels it levels off at the batches' sampling noise.
 
 #if "lecture" in run [
   = The lecture's methods: saving communication

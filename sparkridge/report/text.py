@@ -70,7 +70,7 @@ def fit_text(report: dict[str, Any]) -> str:
     chosen = f", the best of {len(selection['reg_params'])} by {selection['method']}" if selection else ""
     facts = {
         "Data": f"{report['data']}, {report['rows']:,} rows{gaps_text(report)}",
-        "Label": report["label"],
+        "Label": report["label"] + " (no header, so columns go by position)" * (not report["named_columns"]),
         "Weight": report["weight"],
         "Features": report["features"] and features,
         "Hashed": listed(report["categorical"]),

@@ -40,7 +40,7 @@ class Reading:
 
     master: str | None = None
     header: bool | None = None
-    label: Name | None = None  # Helps to tell a header from data.
+    known_name: Name | None = None  # Helps to tell a header from data.
     numbered: bool = False
     progress: bool = False
     trust_pickles: bool = False
@@ -54,7 +54,9 @@ class Reading:
 def open_dataset(data: Any, assign: Callable[[Table], Layout], reading: Reading) -> Iterator[Dataset]:
     with closing(Progress(reading.progress)) as progress:
         if not reading.needs_spark(data):
-            table = open_files(os.fspath(data), reading.header, reading.label) if is_path(data) else open_memory(data)
+            table = (
+                open_files(os.fspath(data), reading.header, reading.known_name) if is_path(data) else open_memory(data)
+            )
             yield ThreadDataset(table, assign(table), reading.numbered, progress)
             return
         from sparkridge.runtime.session import ship, spark_context
@@ -84,11 +86,11 @@ def _spark_source(context: Any, data: Any, reading: Reading) -> tuple[Any, ...]:
         from sparkridge.runtime import hadoop
 
         if not (reading.trust_pickles and hadoop.holds_pickles(context, name)):
-            return sources.FrameDataset, *hadoop.open_uri(context, name, reading.header, reading.label)
+            return sources.FrameDataset, *hadoop.open_uri(context, name, reading.header, reading.known_name)
         pickles = name
     elif reading.trust_pickles and is_pickle_file(parts := list_parts(name)):
         pickles = ",".join(f"file://{part}" for part in parts)
     else:
-        return sources.FileDataset, open_files(name, reading.header, reading.label)
+        return sources.FileDataset, open_files(name, reading.header, reading.known_name)
     rdd = context.pickleFile(pickles, minPartitions=1)  # Partitions, and so mini-batches, must not follow the cores.
     return sources.RddDataset, sources.describe_rdd(rdd, name), rdd

@@ -42,6 +42,7 @@ def final_model(setup: Setup, solution: Solution, reg_param: float, selected: bo
         rows=tally.rows,
         dropped_rows=tally.dropped,
         filled_cells=tally.filled,
+        named_columns=setup.dataset.table.named,
         label=layout.label,
         label_mean=float(setup.final.label_mean + engine.origin[-1]),
         weight=layout.weight,

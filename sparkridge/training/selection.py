@@ -22,6 +22,8 @@ MAX_GRID = 41
 SELECTION_TOLERANCE = 1e-5
 LAMBDAS_AT_ONCE = 4
 CLEARLY_WORSE = 1.005
+# A smaller lambda must win by more than rounding, or the choice would depend on how the rows were split.
+TIE = 1e-9
 
 
 @dataclass
@@ -46,7 +48,10 @@ def automatic_grid(problem: Problem) -> list[float]:
     """Half decades, from where the penalty flattens every feature down to where it touches none."""
     curvatures = _curvatures(problem)
     top, bottom = round(np.log10(curvatures.max())) + 3, round(np.log10(curvatures.min())) - 8
-    return [rounded(value) for value in np.logspace(top, bottom, min(2 * (top - bottom) + 1, MAX_GRID))]
+    powers = np.linspace(top, bottom, min(2 * (top - bottom) + 1, MAX_GRID)).tolist()
+    if not isinstance(problem.engine, BlockEngine):  # Nearly collinear features can need less still, here for free.
+        powers += [bottom - 2, bottom - 4, bottom - 6, bottom - 8]
+    return [rounded(10.0**power) for power in powers]
 
 
 def solve_path(
@@ -85,7 +90,7 @@ def select(problems: Sequence[Problem], held_out: Sequence[View], grid: Sequence
             losses[reg_param] = pooled.loss / pooled.weight
             if not all(solution.converged or options.approximate for solution in solutions):
                 stalled.append(reg_param)
-            if best is None or pooled.loss < best.scores.loss:
+            if best is None or pooled.loss < best.scores.loss * (1 - TIE):
                 baseline = sum(own.baseline_loss(engine.loss, training_mean) for own, training_mean in each)
                 best = Selection(reg_param, solutions, held_out, pooled, baseline, losses)
         assert best

@@ -13,8 +13,9 @@ from sparkridge.model import Model
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.losses import LOGISTIC, LOSSES
 from sparkridge.numerics.sums import View
+from sparkridge.readers.matching import Matching
 from sparkridge.readers.memory import WEIGHT
-from sparkridge.readers.roles import Matching, Roles
+from sparkridge.readers.roles import Roles
 from sparkridge.readers.table import Layout, Table
 from sparkridge.runtime.dataset import Dataset
 from sparkridge.runtime.opening import Reading, open_dataset
