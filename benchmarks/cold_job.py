@@ -8,11 +8,10 @@ if not sys.argv[1:]:
 
     SparkContext().parallelize(range(2)).map(abs).count()
 else:
-    from pyspark.ml.functions import array_to_vector
     from pyspark.ml.regression import LinearRegression
     from pyspark.sql import SparkSession
 
     rows = SparkSession.builder.getOrCreate().read.parquet(sys.argv[1])
     stage = LinearRegression(regParam=float(sys.argv[2]), standardization=False, solver="normal")
-    model = stage.fit(rows.withColumn("features", array_to_vector(rows.features)))
+    model = stage.fit(rows)
     print(json.dumps({"coefficients": model.coefficients.toArray().tolist(), "intercept": model.intercept}))

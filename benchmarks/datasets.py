@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql.types import StructType
 from scipy import sparse
 from scipy.special import expit
 
@@ -41,7 +43,14 @@ def dense_table(x: Any, t: Any, as_vector: bool) -> Any:
     if not as_vector:
         return pa.table({"label": t} | {f"x{i}": column for i, column in enumerate(x.T)})
     starts = np.arange(0, x.size + 1, x.shape[1], dtype=np.int32)
-    return pa.table({"label": t, "features": pa.ListArray.from_arrays(starts, x.ravel())})
+    values = pa.ListArray.from_arrays(starts, x.ravel())
+    if x.dtype == np.float32:
+        return pa.table({"label": t, "features": values})
+    # Spark ML's own vectors, which it reads faster than arrays.
+    parts = np.ones(len(t), np.int8), pa.nulls(len(t), pa.int32()), pa.nulls(len(t), pa.list_(pa.int32())), values
+    schema = StructType().add("label", "double").add("features", VectorUDT())
+    table = pa.table({"label": t, "features": pa.StructArray.from_arrays(parts, ["type", "size", "indices", "values"])})
+    return table.replace_schema_metadata({"org.apache.spark.sql.parquet.row.metadata": schema.json()})
 
 
 def dense_files(rows: int, width: int, kind: str, parts: int = PARTS, dtype: str = "float64") -> Path:
@@ -69,7 +78,7 @@ def sparse_part(part: int, rows: int, bits: int, loss: str, uniform: bool = Fals
     order = random.random(ranks.shape) + np.pad(np.diff(ranks) == 0, ((0, 0), (1, 0)))  # Repeats go last.
     ranks = np.take_along_axis(ranks, order.argsort(axis=1)[:, :NONZEROS], axis=1)
     columns = np.sort(ranks * 2654435761 % width, axis=1).ravel()
-    values = np.ones(len(columns)) if loss == "logistic" else random.integers(1, 200, len(columns)) / 100
+    values = np.ones(len(columns)) if loss == "logistic" else random.integers(50, 150, len(columns)) / 100
     x = sparse.csr_array((values, columns, np.arange(0, len(columns) + 1, NONZEROS)), shape=(rows, width))
     x.sum_duplicates()
     signal = x @ _true_coefficients(width)

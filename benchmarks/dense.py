@@ -39,6 +39,7 @@ def fit(data: Any, reg_param: Any = LAMBDA, **options: Any) -> Any:
 
 
 def normal_solver(t: Any, **params: Any) -> LinearRegression:
+    session()
     return LinearRegression(regParam=LAMBDA * t.std(), standardization=False, solver="normal", **params)
 
 
@@ -46,7 +47,8 @@ def read(path: Path, width: int = WIDTH) -> Any:
     """The files as a DataFrame of vectors."""
     names, reader = [f"x{i}" for i in range(width)], session().read
     if path.name.endswith("parquet"):
-        return reader.parquet(str(path)).withColumn("features", array_to_vector(col("features")))
+        rows = reader.parquet(str(path))
+        return rows.withColumn("features", array_to_vector(col("features"))) if "float32" in path.name else rows
     schema = ", ".join(f"{name} double" for name in ["label", *names])
     rows = reader.csv(str(path), schema, header=True) if "csv" in path.name else reader.parquet(str(path))
     return VectorAssembler(inputCols=names, outputCol="features").transform(rows).select("label", "features")
@@ -97,7 +99,9 @@ def assignment_lbfgs(labeled: bool = False) -> Race:
 
     def points_in(path: Path) -> Any:
         table = pq.read_table(path)
-        pairs = zip(table["features"].to_numpy(), table["label"].to_pylist(), strict=True)
+        pairs = zip(
+            table["features"].combine_chunks().field("values").to_numpy(False), table["label"].to_pylist(), strict=True
+        )
         return (LabeledPoint(label, row) if labeled else (row.copy(), label) for row, label in pairs)
 
     parts = sorted(datasets.dense_files(ROWS, WIDTH, "parquet").iterdir())

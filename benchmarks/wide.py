@@ -11,7 +11,7 @@ import sparkridge
 from benchmarks import datasets
 from benchmarks.race import Race, ridge_objective, session
 
-ROWS, LAMBDA, GAP = 10**6, 1e-4, 1e-6
+ROWS, LAMBDA, GAP = 10**6, 1e-5, 1e-6
 TOLERANCES = (1e-3, 7e-4, 5e-4, 3e-4, 2e-4, 1e-4, 1e-5)
 
 
@@ -24,16 +24,16 @@ def _fit_cached(stage: Any, frame: Any) -> Any:
 
 
 def _fewest_iterations(stage: Any, frame: Any) -> int:
-    history = np.array(_fit_cached(stage.setMaxIter(150).setTol(1e-12), frame).summary.objectiveHistory)
+    history = np.array(_fit_cached(stage.setMaxIter(300).setTol(1e-9), frame).summary.objectiveHistory)
     return int(np.argmax(history <= history.min() * (1 + GAP)))
 
 
 def from_libsvm(loss: str) -> Race:
     (x, t), path = datasets.sparse_rows(ROWS, loss), datasets.libsvm_files(ROWS, loss)
-    objective = ridge_objective(x, t, LAMBDA, loss)
+    objective, spark = ridge_objective(x, t, LAMBDA, loss), session()
 
     def read() -> Any:
-        return session().read.format("libsvm").option("numFeatures", x.shape[1]).load(str(path))
+        return spark.read.format("libsvm").option("numFeatures", x.shape[1]).load(str(path))
 
     def fit(tolerance: float) -> Any:
         return sparkridge.fit(path, reg_param=LAMBDA, loss=loss, tolerance=tolerance, progress=False)
@@ -51,9 +51,10 @@ def from_libsvm(loss: str) -> Race:
 def from_categories() -> Race:
     """The hashes differ, and so do their collisions: the objectives agree only roughly."""
     path, names = datasets.category_files(ROWS), [f"c{i}" for i in range(20)]
+    spark = session()
 
     def read() -> Any:
-        rows = session().read.csv(
+        rows = spark.read.csv(
             str(path), ", ".join(["label double", *(f"{name} string" for name in names)]), header=True
         )
         return FeatureHasher(inputCols=names, outputCol="features").transform(rows).select("label", "features")

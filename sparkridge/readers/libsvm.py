@@ -65,10 +65,10 @@ def _pairs(data: bytes) -> tuple[Any, Matrix] | None:
     """Put each pair on a line of its own, with -1 as the index of a label. None if that doesn't parse."""
     if not data:
         return np.empty(0), csr(np.empty(0), [], [0], 0)
-    marked = (b"\n" + data.removesuffix(b"\n")).replace(b"\n", b"\n-1:")
+    marked = (b"\n" + data).replace(b"\n", b"\n-1:").translate(_BLANKS_TO_BREAKS)
     try:
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(marked.translate(_BLANKS_TO_BREAKS)),
+            pa.py_buffer(marked)[: len(marked) - 3 * data.endswith(b"\n")],
             pyarrow.csv.ReadOptions(use_threads=False, block_size=2**18, column_names=["index", "value"]),
             pyarrow.csv.ParseOptions(delimiter=":", quote_char=False),
             pyarrow.csv.ConvertOptions(column_types={"index": pa.int32(), "value": pa.float64()}, null_values=[]),

@@ -15,7 +15,7 @@ import numpy as np
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.readers.table import SPLIT_BYTES, Chunk, Layout
 
-PIECE_BYTES = 2**23
+PIECE_BYTES = 2**24
 HEAD_LINES, HEAD_BYTES = 200, 2**18
 MAX_LINE_BYTES = 2**28
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"

@@ -26,6 +26,10 @@ class SparkDataset(Dataset):
     @abstractmethod
     def flat_map(self, function: PartitionFunction) -> RDD: ...
 
+    def flat_map_in_any_order(self, function: PartitionFunction) -> RDD:
+        """Like `flat_map`, but a task may take several partitions, in any order."""
+        return self.flat_map(function)
+
     @property
     def runtime(self) -> str:
         return f"Spark ({self.context.master})"
@@ -33,7 +37,7 @@ class SparkDataset(Dataset):
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
         self.progress.start_pass()
         with shared(self.context, task) as get_task:
-            outcomes = self.flat_map(lambda blocks: [Outcome.of(get_task(), blocks)])
+            outcomes = self.flat_map_in_any_order(lambda blocks: [Outcome.of(get_task(), blocks)])
             values = gather(outcomes, merge, result_bytes, self.progress).values
         return values[0] if values else task(iter(()))
 

@@ -146,7 +146,11 @@ class FrameDataset(SparkDataset):
     frame: Any
     to_chunk: Callable[[Any, Layout, Callable[[int], str]], Chunk] | None = None
 
-    def flat_map(self, function: PartitionFunction) -> RDD:
+    def flat_map_in_any_order(self, function: PartitionFunction) -> RDD:
+        """Cached partitions are so quick to read that starting a task for each would be a large part of the cost."""
+        return self.flat_map(function, self.context.defaultParallelism if self.frame.is_cached else None)
+
+    def flat_map(self, function: PartitionFunction, tasks: int | None = None) -> RDD:
         from pyspark.sql import functions
 
         frame, layout, name, to_chunk = self.frame, self.layout, self.table.name, self.to_chunk
@@ -175,6 +179,7 @@ class FrameDataset(SparkDataset):
             columns = [column.alias(f"c{i}") for i, column in enumerate(columns)]
             position = POSITION if ordinal else functions.monotonically_increasing_id().alias(POSITION)
             frame = frame.select(*columns, position)
+            frame = frame.coalesce(tasks) if tasks else frame
             return frame.mapInArrow(run, "result binary").rdd.map(lambda row: pickle.loads(row[0]))
 
     def with_predictions(self, predict: Callable[[Block], Vector]) -> Any:
