@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="sparkridge", description="Ridge and logistic regression, with or without Spark."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    # A flag that is not given stays out of the namespace, so that each default is stated once, in Options.
+    # A flag that is not given stays out of the namespace, so that Options' default applies.
     fit = commands.add_parser("fit", help="fit a model and save it", argument_default=argparse.SUPPRESS)
     predict = commands.add_parser("predict", help="apply a saved model")
     for command, add_flags, run in ((fit, _add_fit_flags, _fit), (predict, _add_predict_flags, _predict)):

@@ -32,7 +32,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
 
 def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
     """Refuse, before any work, an output that can't be written or that would land on an input."""
-    names = [str(name).removeprefix("file://") for name in inputs if name]
+    names = [os.path.expanduser(str(name).removeprefix("file://")) for name in inputs if name]
     sources = [Path(match).resolve() for name in names for match in [name, *glob.glob(name, recursive=True)]]
     taken = set()
     for output in filter(None, outputs):

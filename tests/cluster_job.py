@@ -14,7 +14,9 @@ from pyspark.sql import SparkSession  # noqa: E402
 
 import sparkridge  # noqa: E402
 from sparkridge.engines.block import BlockEngine  # noqa: E402
+from sparkridge.runtime import spark_jobs  # noqa: E402
 
+spark_jobs.BROADCAST_BYTES = 0
 spark = SparkSession.builder.config("spark.log.level", "OFF").getOrCreate()
 context, sums, found = spark.sparkContext, BlockEngine.sums, {"sabotaged": []}
 
@@ -63,6 +65,7 @@ for name, sabotage, source in (
     model = sparkridge.fit(source, reg_param=0.1, engine="block")
     found[name] = [*model.coefficients, model.intercept]
 found["left"] = [*map(str, block_folders()), *context._jsc.getPersistentRDDs()]
+found["left"] += [path.name for path in Path(context._temp_dir).iterdir() if path.suffix != ".zip"]
 
 # /proc/self differs for each process, so this path leads to the data for the driver alone.
 Path("here").symlink_to(data)

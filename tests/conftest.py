@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"  # Short-lived JVMs never earn back the optimizing compiler.
 os.environ["PYSPARK_PYTHON"] = sys.executable
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 

@@ -95,12 +95,14 @@ def test_a_failed_command_leaves_the_earlier_output_whole(tmp_path, saved, frame
     assert out.read_text() == "earlier" and set(tmp_path.iterdir()) == before
 
 
-def test_no_command_overwrites_its_input(tmp_path, saved):
+def test_no_command_overwrites_its_input(tmp_path, saved, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     data, link = tmp_path / "train.csv", tmp_path / "link.csv"
     link.symlink_to(data)
     for command in (
         ("fit", data, "--out", link),
         ("fit", tmp_path / "tr*.csv", "--out", data),
+        ("fit", "~/train.csv", "--out", data),
         ("fit", tmp_path, "--out", data),
         ("predict", saved, data, "--out", data),
         ("predict", saved, data, "--out", saved),

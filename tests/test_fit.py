@@ -188,6 +188,8 @@ def test_float32_is_summed_in_double_precision(problem):
     [
         ({"reg_param": -1}, "reg_param must be"),
         ({"reg_param": float("nan")}, "reg_param must be"),
+        ({"drop": [1]}, "is the label"),
+        ({"test": ([[1e200] * 5], [1])}, "overflows"),
         ({"folds": 1}, "folds must be"),
         ({"solver": "newton"}, "solver must be one of"),
         ({"loss": "logistic", "solver": "cg"}, "needs squared loss"),

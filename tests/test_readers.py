@@ -160,6 +160,7 @@ def test_rows_of_nothing_but_gaps_keep_their_place_when_scored(tmp_path):
     one = fit(pd.DataFrame({"a": [1, 2, 6], "label": [2, 4, 12]}), reg_param=0, missing="mean")
     np.testing.assert_allclose(one.predict(write(tmp_path / "one", 'a\n1\n""\n\n4\n')), [2, 6, 8])
     np.testing.assert_allclose(one.predict(write(tmp_path / "two", "a,b\n,\n1,1\n,\n4,4\n")), [6, 2, 6, 8])
+    np.testing.assert_allclose(one.predict(write(tmp_path / "uneven", "a,b\n1,1\n,\n4,4,\n1,1\n")), [2, 6, 8, 2])
 
 
 def test_the_libsvm_base_is_decided_once_and_kept(tmp_path):

@@ -21,9 +21,9 @@ from sparkridge.runtime.opening import Reading, open_dataset
 from sparkridge.runtime.session import ship, spark_errors
 from sparkridge.runtime.spark import SparkDataset
 from sparkridge.runtime.spark_jobs import shared
+from sparkridge.training.solvers import VECTORS
 
 ENGINES = ("auto", "sample", "block", "summary")
-LBFGS_VECTORS = 28
 # A gradient this small, for the size of its feature and of the labels, is rounding.
 VANISHED = 1e-13
 
@@ -104,7 +104,7 @@ def train(
     needs = Needs(others=batches.views if batches else (), all_columns=True)
     with open_points(points, len(start)) as dataset, named_engine(dataset, needs, engine_name, sample_sums) as engine:
         run = make_run(engine, optimizer, reg_param, start, stops_early=not batches)
-        engine.drive([run], LBFGS_VECTORS, batches.rows if batches else None)
+        engine.drive([run], VECTORS["lbfgs"], batches.rows if batches else None)
         if run.stop == "diverged":
             safe = min(step / 10, 1 / engine.top_curvature(run.objective))
             noise = ". Near the optimum, mini-batches end above their start at any step: reset w to zeros"

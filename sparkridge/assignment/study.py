@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparkridge.assignment.runs import LBFGS_VECTORS, MiniBatches, make_run, named_engine
+from sparkridge.assignment.runs import MiniBatches, make_run, named_engine
 from sparkridge.engines.choice import open_engine, with_known_width
 from sparkridge.engines.engine import Engine, Needs
 from sparkridge.engines.sample import SampleSums
@@ -29,7 +29,7 @@ from sparkridge.training.holdout import feature_maps
 from sparkridge.training.options import Options
 from sparkridge.training.problem import Problem
 from sparkridge.training.setup import open_test_data, open_training_data
-from sparkridge.training.solvers import Job, solve
+from sparkridge.training.solvers import VECTORS, Job, solve
 
 # In units of 1/L, where L is the Hessian's top eigenvalue. Gradient descent is stable below 2/L.
 CURVATURE_STEPS = (0.01, 0.03, 0.1, 0.3, 0.5, 0.75, 1, 1.5, 1.8, 1.9, 1.95, 2.3, 3, 4)
@@ -109,7 +109,7 @@ class Study:
             )
 
         grids = {name: steps or self._grid(method.quasi_newton) for name, method in methods.items()}
-        drive = lambda runs: self.engine.drive(runs, LBFGS_VECTORS, self.batches.rows)  # noqa: E731
+        drive = lambda runs: self.engine.drive(runs, VECTORS["lbfgs"], self.batches.rows)  # noqa: E731
         return search_steps(grids, start, drive, extend=not steps)
 
     def _grid(self, quasi_newton: bool) -> list[float]:

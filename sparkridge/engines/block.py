@@ -12,7 +12,7 @@ from sparkridge.engines.engine import Engine, Needs, require_finite
 from sparkridge.numerics.block import Block, Matrix, Vector
 from sparkridge.numerics.compact import Compact, Origin, UsedColumns, renumbered
 from sparkridge.numerics.losses import LOGISTIC, Loss
-from sparkridge.numerics.merging import merge_dicts
+from sparkridge.numerics.merging import add_into, merge_dicts
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.sums import LossSums, Moments, Points, View, gram_sums, loss_sums, margins, power_sums
 from sparkridge.numerics.tally import Tally
@@ -77,7 +77,7 @@ class BlockEngine(Engine):
         return self.blocks.aggregate(partial(_on_renumbered, self.used, task, arguments), merge, result_bytes)
 
     def sums(self, points: Points, loss: Loss) -> LossSums:
-        return self.aggregate(loss_sums, points, loss, vectors=len(points.b), merge=operator.add)
+        return self.aggregate(loss_sums, points, loss, vectors=len(points.b), merge=add_into)
 
     def covariance(self, view: View) -> Matrix:
         weight, mean, _ = self.moments(view)

@@ -12,10 +12,11 @@ from sparkridge.engines.block import BlockEngine, compact_blocks, mapped_blocks,
 from sparkridge.engines.engine import Engine, Needs, require_rows
 from sparkridge.engines.summary import SummaryEngine, summary_bytes
 from sparkridge.errors import require
-from sparkridge.numerics.block import Block, Mask
+from sparkridge.numerics.block import Block
 from sparkridge.numerics.compact import Compact, Origin, UsedColumns, renumbered
 from sparkridge.numerics.losses import SQUARED
 from sparkridge.numerics.merging import merge_dicts
+from sparkridge.numerics.rows import Mask
 from sparkridge.numerics.tally import Tally
 from sparkridge.readers.roles import check_width
 from sparkridge.readers.table import Layout
@@ -60,6 +61,7 @@ def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterato
         engine.measure(needs.training, name)
         offsets = engine.large_offsets(needs.training[0])
         if not offsets.any():
+            del offsets, found
             with blas_threads(1):  # Idle BLAS threads spin, and would take cores from the next pass.
                 yield engine
             return

@@ -9,11 +9,11 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from sparkridge.errors import require
-from sparkridge.numerics.block import Mask, Matrix, Vector
+from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.losses import SPREAD, SQUARED, Loss
 from sparkridge.numerics.objective import Objective, evaluate
-from sparkridge.numerics.rows import Rows
+from sparkridge.numerics.rows import Mask, Rows
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.sums import LossSums, Moments, Points, View
 from sparkridge.numerics.tally import Tally

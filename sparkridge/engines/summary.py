@@ -12,11 +12,11 @@ from scipy import linalg
 
 from sparkridge.engines.engine import Engine, Needs, require_finite, require_rows
 from sparkridge.errors import require
-from sparkridge.numerics.block import Block, Mask, Matrix, Vector
+from sparkridge.numerics.block import Block, Matrix, Vector
 from sparkridge.numerics.closed_form import solve_ridge
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import merge_dicts
-from sparkridge.numerics.rows import masks
+from sparkridge.numerics.rows import Mask, masks
 from sparkridge.numerics.summary import Summarizer, Summary
 from sparkridge.numerics.sums import LossSums, Moments, Points, View
 from sparkridge.numerics.tally import Tally

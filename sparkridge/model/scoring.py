@@ -11,8 +11,8 @@ from sparkridge.model.linear import Model
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.losses import LOSSES
 from sparkridge.numerics.merging import merge_dicts
-from sparkridge.numerics.rows import Rows, masks
-from sparkridge.numerics.scores import SAMPLE_ROWS, RowSample, Scores
+from sparkridge.numerics.rows import Rows
+from sparkridge.numerics.scores import RowSample, Scores
 from sparkridge.runtime.dataset import Dataset
 
 
@@ -43,12 +43,11 @@ def metrics(model: Model, scores: Scores) -> dict[str, Any]:
 
 
 def _sample(judged: Sequence[tuple[Rows, Model]], blocks: Iterator[Block]) -> RowSample:
-    sample = RowSample.of(SAMPLE_ROWS, 0, np.empty(0, int), np.empty((0, 2)))
+    sample = RowSample.of(np.empty(0, int), np.empty((0, 2)))
     for block in blocks:
         for rows, model in judged:
-            mask = masks([rows], block.positions)[rows]
-            own = block if mask is None else block.take(mask)
-            sample += RowSample.of(SAMPLE_ROWS, 0, own.positions, np.column_stack([own.t, model.predictions(own)]))
+            own = block.within(rows)
+            sample += RowSample.of(own.positions, np.column_stack([own.t, model.predictions(own)]))
     return sample
 
 

@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from sparkridge.numerics.rows import Indices, Mask, Rows, masks
 from sparkridge.optimize.driver import Vector
 
 Matrix = Any  # A two-dimensional ndarray, or a scipy.sparse.csr_array.
-Indices = NDArray[np.integer]
-Mask = NDArray[np.bool_]
 
 # Dense blocks are cut to about this many cells, which keeps them in the processor's cache.
 BLOCK_CELLS = 2**19
@@ -36,6 +34,10 @@ class Block:
     def take(self, rows: slice | Mask) -> Self:
         per_row = {name: getattr(self, name) for name in ("x", "t", "positions", "weight", "hashed")}
         return replace(self, **{name: values[rows] for name, values in per_row.items() if values is not None})
+
+    def within(self, rows: Rows) -> Self:
+        mask = masks([rows], self.positions)[rows]
+        return self if mask is None or mask.all() else self.take(mask)
 
     @property
     def weights(self) -> Vector:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sparkridge.numerics.block import Block, Indices, Mask, Vector, csr
+from sparkridge.numerics.block import Block, Vector, csr
+from sparkridge.numerics.rows import Indices, Mask
 from sparkridge.numerics.tally import Tally
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
 
 class Loss(NamedTuple):
@@ -38,20 +39,12 @@ def _one(prediction: float) -> float:
     return 1.0
 
 
-def _probability(margin: Any) -> Any:
-    return _logistic(margin, 0.0)[1]
-
-
-def _log_odds(probability: float) -> float:
-    return float(np.log(probability / (1 - probability)))
-
-
 def _bernoulli_variance(probability: float) -> float:
     return probability * (1 - probability)
 
 
 SQUARED = Loss("squared", _squared, _identity, _identity, _one)
-LOGISTIC = Loss("logistic", _logistic, _probability, _log_odds, _bernoulli_variance)
+LOGISTIC = Loss("logistic", _logistic, expit, logit, _bernoulli_variance)
 LOSSES = {loss.name: loss for loss in (SQUARED, LOGISTIC)}
 
 # Ignores the label, so its gradient is the features' second moments times w.

@@ -12,5 +12,12 @@ class Additive:
         return type(self)(*(getattr(self, name) + getattr(other, name) for name in names))
 
 
+def add_into(left: Any, right: Any) -> Any:
+    """Add a dataclass of arrays to another in place, which saves a copy of each wide vector."""
+    for name, values in vars(left).items():
+        values += getattr(right, name)
+    return left
+
+
 def merge_dicts(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
     return left | right | {key: left[key] + right[key] for key in left.keys() & right.keys()}

@@ -61,6 +61,7 @@ class Objective:
         gradient -= sums.slope[i] * self.anchor
         gradient /= weight
         gradient += shrinkage
+        del shrinkage
         gradient *= self.unit
         if self.basis is not None:
             gradient = self.basis.T @ gradient
@@ -70,17 +71,17 @@ class Objective:
 
 
 def points_of(views: Sequence[View], models: Sequence[tuple[Vector, float]]) -> Points:
-    return Points(views, np.stack([w for w, _ in models]), np.array([b for _, b in models]))
+    ws = np.stack([w for w, _ in models]) if models[1:] else models[0][0][None]
+    return Points(views, ws, np.array([b for _, b in models]))
 
 
 def evaluate(
     sums_at: Callable[[Points], LossSums],
     objectives: Sequence[Objective],
     vs: Sequence[Vector],
-    views: Sequence[View] | None = None,
 ) -> list[Evaluation | None]:
     """The cost and gradient of each objective at its v, from one call of `sums_at`. None where a view is empty."""
-    views = views or [objective.view for objective in objectives]
+    views = [objective.view for objective in objectives]
     points = points_of(views, [objective.model(v) for objective, v in zip(objectives, vs, strict=True)])
     sums = sums_at(points)
     return [objective.evaluation(points.w[i], sums, i) for i, objective in enumerate(objectives)]

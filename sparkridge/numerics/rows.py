@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sparkridge.numerics.block import Indices, Mask
+Indices = NDArray[np.integer]
+Mask = NDArray[np.bool_]
 
 
 def scramble(values: Any, *salts: int) -> Any:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sparkridge.numerics.block import Indices, Matrix, Vector
+from sparkridge.errors import require
+from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.losses import LOGISTIC, Loss
-from sparkridge.numerics.rows import scramble
+from sparkridge.numerics.rows import Indices, scramble
 
 # Margins are counted in bins 1/1000 wide, and those in one bin rank as ties.
 MARGIN_LIMIT, BINS = 16.0, 32_000
@@ -35,7 +36,9 @@ class Scores:
             bins = np.clip((margin / MARGIN_LIMIT + 1) * (BINS / 2), 0, BINS - 1).astype(int)
             amounts = weights, weights * t, weights * loss.prediction(margin)
             scores.histogram = np.stack([np.bincount(bins, amount, BINS) for amount in amounts])
-        scores.loss = float(weights @ loss.value_and_slope(margin, t)[0])
+        with np.errstate(over="ignore"):
+            scores.loss = float(weights @ loss.value_and_slope(margin, t)[0])
+        require(np.isfinite(scores.loss), "a row to be scored holds a number so large that its loss overflows")
         scores.label_mean = float(t[0] + weights @ (t - t[0]) / scores.weight)
         scores.label_scatter = float(weights @ (t - scores.label_mean) ** 2)
         return scores
@@ -94,18 +97,17 @@ def _ranking(weight: Vector, positive: Vector, predicted: Vector) -> dict[str, A
 class RowSample:
     """The rows with the smallest seeded keys: a uniform sample that does not depend on how rows were split."""
 
-    size: int
     keys: Indices
     values: Any  # An array with an entry for each key.
 
     @classmethod
-    def of(cls, size: int, seed: int, positions: Indices, values: Any) -> "RowSample":
-        return cls(size, scramble(positions, seed, -2), values)._trimmed()
+    def of(cls, positions: Indices, values: Any) -> "RowSample":
+        return cls(scramble(positions, 0, -2), values)._trimmed()
 
     def __add__(self, other: "RowSample") -> "RowSample":
         keys, values = np.concatenate([self.keys, other.keys]), np.concatenate([self.values, other.values])
-        return RowSample(self.size, keys, values)._trimmed()
+        return RowSample(keys, values)._trimmed()
 
     def _trimmed(self) -> "RowSample":
-        kept = np.argsort(self.keys)[: self.size]
-        return RowSample(self.size, self.keys[kept], self.values[kept])
+        kept = np.argsort(self.keys)[:SAMPLE_ROWS]
+        return RowSample(self.keys[kept], self.values[kept])

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from sparkridge.numerics.block import Block, Indices, Mask, Matrix, Vector
+from sparkridge.numerics.block import Block, Matrix, Vector
+from sparkridge.numerics.rows import Indices, Mask
 
 # Gram products are three times cheaper than QR but square the condition number. They are used only while the
 # equilibrated product has no eigenvalue below this, which bounds the relative error near 1e-12.
@@ -44,7 +45,7 @@ class Summarizer:
 
     def __init__(self, width: int) -> None:
         size = width + 2
-        self._buffer = np.empty((1024 + 2 * size, size))
+        self._buffer = np.empty((max(1024 + 2 * size, 2**17 // size), size))
         self._used = 0
         self._origin: Vector | None = None
         self._factor = np.zeros((size, size), order="F")

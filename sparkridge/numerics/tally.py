@@ -1,13 +1,12 @@
 """What is counted while rows are read, before any feature map."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from sparkridge.numerics.block import Block, Mask, Vector, entries, with_values
+from sparkridge.numerics.block import Block, Vector, entries, with_values
 from sparkridge.numerics.merging import Additive
-from sparkridge.numerics.rows import Rows, masks
+from sparkridge.numerics.rows import Mask, Rows
 
 
 @dataclass
@@ -25,10 +24,8 @@ class Tally(Additive):
 
     @classmethod
     def of(cls, block: Block, fitted: Rows, count_nonzeros: bool) -> "Tally":
-        mask = masks([fitted], block.positions)[fitted]
-        kept: Any = slice(None) if mask is None or mask.all() else mask
-        weights = block.weights[kept]
-        x = block.x if isinstance(kept, slice) else block.x[kept]
+        kept = block.within(fitted)
+        x, weights = kept.x, kept.weights
         labels = int(np.sum(block.t == -1)), int(np.sum(block.t == 0))
         nonzeros = int(np.count_nonzero(entries(x) != 0)) if count_nonzeros else 0
         return cls(len(block), block.dropped, block.filled, *labels, len(weights), nonzeros, float(weights @ weights))

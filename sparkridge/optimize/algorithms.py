@@ -67,11 +67,15 @@ def remember(pairs: Pairs, s: Vector, y: Vector) -> None:
 
 
 def batch_lbfgs(w: Vector, step: float, iterations: int, inner_iterations: int = 10, memory: int = 10) -> Optimizer:
-    """Question 7: a few steps of Algorithm 3 on each mini-batch, from an empty memory."""
+    """Question 7: a few steps of Algorithm 3 on each mini-batch, from an empty memory.
+
+    Read `yield Probe(w, batch)` as "calculate the gradient at w on that mini-batch". The engine draws the batch's
+    rows (`mini_batch` in numerics/rows.py), and the sample engine caches them.
+    """
     yield w
     for batch in range(iterations):
         on_batch = lbfgs(w, step, inner_iterations, memory)
-        next(on_batch)
+        next(on_batch)  # Start it. Each `send` then hands it a gradient, and gets its next position.
         for _ in range(inner_iterations):
             cost_and_gradient = yield Probe(w, batch)
             if cost_and_gradient is None:  # The mini-batch has no rows.

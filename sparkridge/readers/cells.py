@@ -40,8 +40,10 @@ def is_vector(kind: Any) -> bool:
     return _is_list(kind) and _is_number(kind.value_type)
 
 
-def describe(name: str, sample: Any, locate: Callable[[int], str], decimal_comma: bool = False) -> Column:
-    """What a column holds, judged by its first rows."""
+def describe(
+    name: str, sample: Any, locate: Callable[[int], str], decimal_comma: bool = False, typed: bool = True
+) -> Column:
+    """What a column holds, judged by its first rows. If those are empty, a `typed` format's word is taken."""
     sample = plain(sample)
     if is_vector(sample.type):
         sizes, _, _, dense = _vector_parts(sample.drop_null())
@@ -54,6 +56,8 @@ def describe(name: str, sample: Any, locate: Callable[[int], str], decimal_comma
     if sample.type == pa.string():
         readable = ~np.isnan(numbers(sample, decimal_comma))
     words = [row for row, cell in enumerate(cells) if not readable[row] and str(cell).strip().lower() not in MISSING]
+    if typed and not words and not readable.any():
+        return Column(name, "text", example=f"{locate(0)}, column {name!r} holds {sample.type}")
     if len(words) <= readable.sum():
         return Column(name)
     return Column(name, "text", example=f"{locate(words[0])}, column {name!r} holds {str(cells[words[0]])[:40]!r}")

@@ -8,7 +8,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from sparkridge.errors import SparkRidgeError
-from sparkridge.numerics.block import Block, Indices, Mask, Matrix, entries, side_by_side, with_values
+from sparkridge.numerics.block import Block, Matrix, entries, side_by_side, with_values
+from sparkridge.numerics.rows import Indices, Mask
 from sparkridge.readers import cells
 from sparkridge.readers.categories import hash_categories
 from sparkridge.readers.table import Chunk, Column, Layout, Split

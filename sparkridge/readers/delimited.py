@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -25,7 +25,7 @@ from sparkridge.readers.dialect import (
     sniff,
 )
 from sparkridge.readers.lines import LocateLine, count_lines, read_head, text_splits
-from sparkridge.readers.roles import Name, listed
+from sparkridge.readers.roles import Name, require_columns
 from sparkridge.readers.table import Chunk, Column, Layout, Split, Table
 
 _NULLS = [spelling for word in cells.MISSING for spelling in {word, word.upper()}]
@@ -49,7 +49,9 @@ class Delimited:
             sample = [row.cells[i] for row in full]
             if self.dialect.names[i]:
                 place = lambda row: f"{self.name}, row {full[row].line + 1}"  # noqa: E731
-                columns.append(cells.describe(name, pa.array(sample), place, bool(self.dialect.decimal_comma)))
+                columns.append(
+                    cells.describe(name, pa.array(sample), place, bool(self.dialect.decimal_comma), typed=False)
+                )
             elif any(sample):
                 columns.append(Column(name, "index"))
         return columns
@@ -58,7 +60,7 @@ class Delimited:
         if b'"' in data:
             return self._table(data, {self.names[0]: pa.string()}, str).num_rows
         data = self._without_empty_rows(data)
-        return count_lines(data) + (not data.endswith(b"\n") and bool(data))
+        return count_lines(data)
 
     def parse(self, data: bytes, layout: Layout, locate: LocateLine) -> Chunk:
         decimal_comma = shows_decimal_commas(data) if self.dialect.decimal_comma is None else self.dialect.decimal_comma
@@ -69,18 +71,20 @@ class Delimited:
         )
 
     def _chunk(self, data: bytes, layout: Layout, locate: LocateLine) -> Chunk:
-        absent = set(layout.names) - set(self.names)
-        require(not absent, f"{self.name} lacks the columns {listed(sorted(absent))}, which the first file has")
+        require_columns(layout, self.names, self.name)
         text = dict.fromkeys([*layout.categorical, *layout.carry], pa.string())
         table = self._table(data, dict.fromkeys(layout.numeric_names, pa.float64()) | text, locate)
-        if b'"' in data and table.num_rows < count_lines(data) + (not data.endswith(b"\n")):
+        if b'"' in data and table.num_rows < count_lines(data):
             check_quotes(data, self.dialect, self.name, locate)
 
         def locate_row(row: int) -> str:
-            return locate(next(islice(records(data, self.dialect.separator, self.name), row, None)).line)
+            return locate(next(islice(self._records(data), row, None)).line)
 
         columns = dict(zip(table.column_names, table.columns, strict=True))
         return Chunk(columns, table.num_rows, locate_row, bool(self.dialect.decimal_comma))
+
+    def _records(self, data: bytes) -> Iterator[Record]:
+        return records(data, self.dialect.separator, self.name, self.keeps_empty_cells)
 
     def _table(self, data: bytes, types: dict[str, Any], locate: LocateLine) -> Any:
         """Clean data takes one parse. Only a piece with empty rows, odd cells or uneven rows takes more."""
@@ -123,7 +127,7 @@ class Delimited:
         """Rewrite the rows without their trailing separators, and refuse one of another width."""
         width, text = len(self.names), io.StringIO()
         writer = csv.writer(text, delimiter=self.dialect.separator)
-        for line, row, _ in records(data, self.dialect.separator, self.name):
+        for line, row, _ in self._records(data):
             if len(row) < width or any(row[width:]):
                 column = f"column {self.names[len(row)]!r} is absent" if len(row) < width else "a column is extra"
                 raise SparkRidgeError(f"{locate(line)} has {len(row)} cells instead of {width}: {column}")

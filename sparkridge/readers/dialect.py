@@ -48,7 +48,7 @@ def single_spaced(data: bytes) -> bytes:
     return codes.tobytes().replace(b"\n ", b"\n").removeprefix(b" ")
 
 
-def records(data: bytes, separator: str, name: str) -> Iterator[Record]:
+def records(data: bytes, separator: str, name: str, keep_empty_cells: bool = False) -> Iterator[Record]:
     """The rows that hold anything. This is slow, so it serves for first lines, repairs and error messages."""
     try:
         text = (single_spaced(data) if separator == BLANKS else data).decode("utf-8-sig")
@@ -56,7 +56,8 @@ def records(data: bytes, separator: str, name: str) -> Iterator[Record]:
         for cells in reader:
             record = Record(line, [cell.strip() for cell in cells], reader.line_num)
             line = reader.line_num
-            if any(record.cells) or cells == [""]:  # A quoted empty cell is how one column holds a gap.
+            # A quoted empty cell is how a table of one column holds a gap.
+            if any(record.cells) or cells == [""] or (keep_empty_cells and cells):
                 yield record
     except UnicodeDecodeError:
         raise SparkRidgeError(f"{name} is not UTF-8 text; save it as UTF-8") from None

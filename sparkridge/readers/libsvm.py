@@ -36,7 +36,7 @@ class LibSvm:
     def count_rows(self, data: bytes) -> int:
         if re.search(rb"\n[\s#]", data) or data[:1] in b" \t\r\n#":
             return sum(1 for _ in _rows(data))
-        return count_lines(data) + (not data.endswith(b"\n"))
+        return count_lines(data)
 
     def parse(self, data: bytes, layout: Layout, locate: LocateLine) -> Chunk:
         def locate_row(row: int) -> str:
@@ -79,7 +79,7 @@ def _pairs(data: bytes) -> tuple[Any, Matrix] | None:
     is_pair = indices >= 0
     label_at = np.flatnonzero(~is_pair)
     width = int(indices.max()) + 1
-    if len(label_at) != count_lines(data) + (not data.endswith(b"\n")) or width > MAX_WIDTH + 1:
+    if len(label_at) != count_lines(data) or width > MAX_WIDTH + 1:
         return None
     starts = np.append(label_at, len(indices)) - np.arange(len(label_at) + 1)
     return values[label_at], csr(values[is_pair], indices[is_pair], starts, width)

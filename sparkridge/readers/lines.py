@@ -31,6 +31,10 @@ class TextFormat(Protocol):
 
 
 def count_lines(data: bytes) -> int:
+    return _count_breaks(data) + (data[-1:] not in (b"", b"\n"))
+
+
+def _count_breaks(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
@@ -101,7 +105,7 @@ class TextSplit:
     def _locate(self, offset: int, line: int) -> str:
         with _opened(self.path) as file:
             for start in range(0, offset, PIECE_BYTES):
-                line += count_lines(file.read(min(PIECE_BYTES, offset - start)))
+                line += _count_breaks(file.read(min(PIECE_BYTES, offset - start)))
         return f"{self.path}, row {line + 1}"
 
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.numerics.block import block_rows
 from sparkridge.readers.memory import arrow_chunk, describe_columns
-from sparkridge.readers.roles import listed
+from sparkridge.readers.roles import require_columns
 from sparkridge.readers.table import SPLIT_BYTES, Chunk, Layout, Table, from_row
 
 
@@ -40,8 +40,7 @@ class ParquetSplit:
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
         with _opened(self.path) as file:
-            absent = set(layout.names) - set(file.schema_arrow.names)
-            require(not absent, f"{self.path} lacks the columns {listed(sorted(absent))}, which the first file has")
+            require_columns(layout, file.schema_arrow.names, str(self.path))
             first = self.first_row
             for batch in file.iter_batches(batch_rows(layout), self.row_groups, layout.names, use_threads=False):
                 yield arrow_chunk(batch, from_row(str(self.path), first), batch.schema.names)

@@ -78,7 +78,7 @@ def point_chunks(points: Iterable[Any], layout: Layout, name: str) -> Iterator[C
     while rows := list(islice(points, 2**14 if column.sparse else min(block_rows(column.width or 1), 2048))):
         locate = from_row(name, first)
         try:
-            features, labels = zip(*map(unpack, rows), strict=True)
+            features, labels = zip(*(rows if set(map(type, rows)) == {tuple} else map(unpack, rows)), strict=True)
             columns = {
                 FEATURES: _matrix(list(features), column, locate),
                 LABEL: np.array(labels, float).reshape(len(rows)),

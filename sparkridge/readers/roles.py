@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from glob import has_magic
 
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.numerics.block import MAX_WIDTH
@@ -77,6 +78,9 @@ class Roles:
             if column and column.kind in ("text", "vector"):
                 held = column.example or f"{table.name}, column {column.name!r} holds vectors"
                 raise SparkRidgeError(f"{held}, but the {role} must be a number")
+        for key in (*self.drop, *self.categorical):
+            is_pattern = isinstance(key, str) and (key == ALL_TEXT or has_magic(key))
+            require(is_pattern or find(table, key) != label, f"column {key!r} of {table.name} is the label")
         taken = {label.name, weight and weight.name, *select(table, self.drop)}
         categorical = tuple(name for name in select(table, self.categorical) if name not in taken)
         taken.update(categorical)
@@ -104,6 +108,11 @@ def _check_features(table: Table, features: Sequence[Column], categorical: Seque
             f"Leave it out with --drop {column.name}, or name it",
         )
     check_width(sum(column.width or 0 for column in features), table.name)
+
+
+def require_columns(layout: Layout, names: Sequence[str], file: str) -> None:
+    lacking = sorted(set(layout.names) - set(names))
+    require(not lacking, f"{file} lacks the columns {listed(lacking)}, which the first file has")
 
 
 def check_width(width: int, name: str) -> None:

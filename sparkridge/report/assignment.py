@@ -85,6 +85,8 @@ def write_outputs(results: dict[str, Any], folder: Path) -> list[Path]:
         made = [name for name in OUTPUTS if (scratch / name).exists()]
         for name in made:
             shutil.copyfile(scratch / name, moves.enter_context(atomic(folder / name)))
+    for name in set(OUTPUTS) - set(made):  # It would describe an earlier run.
+        (folder / name).unlink(missing_ok=True)
     return [folder / name for name in made]
 
 

@@ -34,7 +34,9 @@ def holds_pickles(context: SparkContext, uri: str) -> bool:
     return is_pickle_start(_head(context, uri, 1))
 
 
-def open_uri(context: SparkContext, uri: str, header: bool | None, label: Name | None) -> tuple[Table, Any, Any]:
+def open_uri(
+    context: SparkContext, uri: str, header: bool | None, label: Name | None, numbered: bool
+) -> tuple[Table, Any, Any]:
     """The table, a DataFrame of its rows with their ordinals, and for text the function that parses a batch."""
     head = _head(context, uri, HEAD_LINES)
     require(head, f"{uri} has no rows")
@@ -47,7 +49,8 @@ def open_uri(context: SparkContext, uri: str, header: bool | None, label: Name |
             rows = lines.filter(~sql.col("value").rlike(r"^\s*(#|$)"))
             return Table(uri, COLUMNS), _with_ordinals(rows), partial(_parse, LibSvm())
         dialect, first_rows = sniff(head, uri, header, label)
-        empty = sql.col("value").rlike(rf'^(\s|{re.escape(dialect.separator)}|"")*+$')
+        # Rows of nothing but separators must not be numbered, but may have to be scored.
+        empty = sql.col("value").rlike(rf'^(\s|{re.escape(dialect.separator)}|"")*+$' if numbered else "^ *$")
         rows = lines.filter(~empty & ~sql.col("value").isin(preamble_of(head, dialect).decode().splitlines()))
         text_format = Delimited(dialect, uri)
         table = Table(uri, text_format.columns(first_rows), named=dialect.named)

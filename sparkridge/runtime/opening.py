@@ -86,7 +86,9 @@ def _spark_source(context: Any, data: Any, reading: Reading) -> tuple[Any, ...]:
         from sparkridge.runtime import hadoop
 
         if not (reading.trust_pickles and hadoop.holds_pickles(context, name)):
-            return sources.FrameDataset, *hadoop.open_uri(context, name, reading.header, reading.known_name)
+            return sources.FrameDataset, *hadoop.open_uri(
+                context, name, reading.header, reading.known_name, reading.numbered
+            )
         pickles = name
     elif reading.trust_pickles and is_pickle_file(parts := list_parts(name)):
         pickles = ",".join(f"file://{part}" for part in parts)

@@ -12,7 +12,7 @@ from pyspark import RDD, SparkContext
 
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.features import FeatureMap
-from sparkridge.numerics.rows import Rows, masks
+from sparkridge.numerics.rows import Rows
 from sparkridge.readers.points import block_points
 from sparkridge.runtime.dataset import Blocks, Dataset, Merge, Prepare, T, Task
 from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction, gather, run_partitions, shared
@@ -61,6 +61,5 @@ class SparkDataset(Dataset):
 
 def _chosen_points(rows: Rows, feature_map: FeatureMap, blocks: Iterator[Block]) -> Iterator[Any]:
     for block in blocks:
-        mask = masks([rows], block.positions)[rows]
-        for piece in feature_map.apply(block if mask is None else block.take(mask)):
+        for piece in feature_map.apply(block.within(rows)):
             yield from block_points(piece)

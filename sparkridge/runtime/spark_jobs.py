@@ -5,7 +5,9 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, partial, reduce
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any
 
 from py4j.protocol import Py4JError
@@ -16,6 +18,7 @@ from sparkridge.numerics.block import Block
 from sparkridge.runtime.dataset import Merge, T
 from sparkridge.runtime.progress import Progress
 from sparkridge.runtime.session import run_job, spark_errors
+from sparkridge.runtime.store import read_blocks, write_blocks
 
 # Gets a partition's blocks, which are read only if it iterates over them.
 PartitionFunction = Callable[[Iterator[Block]], Iterable[Any]]
@@ -54,11 +57,41 @@ def gather(outcomes: RDD, merge: Merge[Any], result_bytes: int, progress: Progre
 
     def action() -> Outcome:
         count = outcomes.getNumPartitions()
+        if is_local(context) and result_bytes > BROADCAST_BYTES and count <= context.defaultParallelism:
+            files = outcomes.map(partial(_write_result, folder)).collect()
+            return reduce(combine, map(_read_result, files), Outcome())
         if count > 4 and count * result_bytes > COLLECT_BYTES:
             return outcomes.treeAggregate(Outcome(), combine, combine, depth=math.ceil(math.log(count, 3)))
         return reduce(combine, outcomes.collect(), Outcome())
 
-    return run_job(outcomes.context, action, progress).checked()
+    context = outcomes.context
+    with TemporaryDirectory(dir=context._temp_dir, ignore_cleanup_errors=True) as folder:
+        return run_job(context, action, progress).checked()
+
+
+def _write_result(folder: str, outcome: Outcome) -> Path:
+    with NamedTemporaryFile(dir=folder, delete=False) as file:
+        pickle.dump(outcome, file, protocol=5)
+    return Path(file.name)
+
+
+def _read_result(path: Path) -> Any:
+    with path.open("rb") as file:
+        return pickle.load(file)
+
+
+def is_local(context: SparkContext) -> bool:
+    """Then large values go through files, which spares the JVM several copies of each."""
+    return str(context.master).startswith("local")
+
+
+@dataclass
+class _InFile:
+    path: Path
+
+    @cached_property
+    def value(self) -> Any:
+        return next(read_blocks(self.path) or iter(()))
 
 
 @dataclass
@@ -83,6 +116,12 @@ def shared(context: SparkContext, value: T) -> Iterator[Callable[[], T]]:
     outline = cloudpickle.dumps(value, buffer_callback=arrays.append)
     if len(outline) + sum(array.raw().nbytes for array in arrays) < BROADCAST_BYTES:
         yield lambda: value
+        return
+    if is_local(context):
+        with TemporaryDirectory(dir=context._temp_dir, ignore_cleanup_errors=True) as folder:
+            kept = _InFile(Path(folder, "value"))
+            write_blocks(kept.path, [_Pickled(outline, arrays)])
+            yield lambda: kept.value
         return
     with spark_errors():
         broadcast: Any = context.broadcast(_Pickled(outline, arrays))

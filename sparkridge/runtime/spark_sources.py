@@ -23,7 +23,7 @@ from sparkridge.readers.table import PREDICTION, Chunk, Layout, Split, Table
 from sparkridge.runtime.dataset import plan_stretches, rows_in
 from sparkridge.runtime.session import run_job, spark_errors
 from sparkridge.runtime.spark import SparkDataset
-from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction
+from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction, is_local
 from sparkridge.runtime.spark_store import partition_number
 
 # A row's position is its partition's number above these bits, and its offset below, as Spark's own ids are.
@@ -41,7 +41,7 @@ class FileDataset(SparkDataset):
         )
 
     def _count(self, shares: list[Sequence[Split]]) -> list[int]:
-        if str(self.context.master).startswith("local"):
+        if is_local(self.context):
             return list(map(rows_in, shares))
         counts = self.context.parallelize(shares, len(shares)).map(partial(Outcome.of, _rows_on_executor))
         return [outcome.checked().values[0] for outcome in run_job(self.context, counts.collect)]
@@ -134,9 +134,10 @@ def describe_frame(frame: Any, name: str) -> Table:
     require(len(set(frame.columns)) == len(frame.columns), f"{name} has two columns of the same name")
     with spark_errors():
         first_rows = frame.select([_for_arrow(frame, column, dense=False) for column in frame.columns]).limit(8)
-    sample = run_job(frame.sparkSession.sparkContext, first_rows.toArrow)
-    require(sample.num_rows, f"{name} has no rows")
-    return Table(name, describe_columns(sample, name))
+    # toArrow would cast the batches, which fails on a null vector.
+    batches = run_job(frame.sparkSession.sparkContext, first_rows._collect_as_arrow)
+    require(sum(map(len, batches)), f"{name} has no rows")
+    return Table(name, describe_columns(pa.Table.from_batches(batches), name))
 
 
 @dataclass

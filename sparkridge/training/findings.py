@@ -7,6 +7,7 @@ import numpy as np
 
 from sparkridge.model import Model
 from sparkridge.model.scoring import sample_predictions
+from sparkridge.numerics.losses import LOGISTIC
 from sparkridge.readers.categories import bucket_names
 from sparkridge.training.options import APPROXIMATE_SOLVERS
 from sparkridge.training.selection import Selection, solve_path
@@ -23,16 +24,15 @@ def _effects(setup: Setup, solution: Solution) -> Any:
 
 def _largest(setup: Setup, solution: Solution) -> Any:
     sizes = abs(_effects(setup, solution))
-    candidates = (
-        np.argpartition(-sizes, LARGEST_SHOWN)[:LARGEST_SHOWN] if len(sizes) > LARGEST_SHOWN else np.arange(len(sizes))
-    )
-    return candidates[np.argsort(-sizes[candidates], kind="stable")]
+    least = np.partition(sizes, -LARGEST_SHOWN)[-LARGEST_SHOWN] if len(sizes) > LARGEST_SHOWN else 0
+    candidates = np.flatnonzero(sizes >= least)  # Sorting millions of coefficients would take seconds.
+    return candidates[np.argsort(-sizes[candidates], kind="stable")[:LARGEST_SHOWN]]
 
 
 def final_model(setup: Setup, solution: Solution, reg_param: float, selected: bool = True) -> Model:
     """`selected` tells whether the fits that chose lambda converged."""
     options, engine, layout, tally = setup.options, setup.engine, setup.engine.layout, setup.engine.tally
-    model = setup.model(solution, setup.plan.final, reg_param, {})
+    model = setup.model(solution, setup.plan.final, reg_param)
     largest = _largest(setup, solution)
     columns, effects = np.flatnonzero(engine.active)[largest].tolist(), _effects(setup, solution)[largest].tolist()
     categories = bucket_names(setup.dataset.table, layout) if layout.categorical else {}
@@ -87,7 +87,9 @@ def diagnostics(setup: Setup, model: Model, solution: Solution, selection: Selec
             path += [_effects(setup, solutions[0])[largest].tolist() for solutions in group.values()]
         if not setup.plan.test:
             pairs = zip(selection.held_out, selection.solutions, strict=True)
-            judged = [(view.rows, setup.model(own, view, model.reg_param, {})) for view, own in pairs]
+            judged = [(view.rows, setup.model(own, view, model.reg_param)) for view, own in pairs]
+    if model.loss == LOGISTIC.name:
+        return {"path": path}
     dataset = replace(setup.dataset, layout=model.layout)
     return {"path": path, "rows": "held-out" if selection or setup.plan.test else "training"} | sample_predictions(
         judged, dataset

@@ -1,7 +1,7 @@
 """Everything that can be said about a fit, checked before any data is read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -69,7 +69,8 @@ class Options:
                 f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}",
             )
         self.drop, self.categorical = (
-            [keys] if isinstance(keys, str | int) else keys for keys in (self.drop, self.categorical)
+            [keys] if isinstance(keys, str | int) else [] if keys is None else list(keys)
+            for keys in (self.drop, self.categorical)
         )
         if self.reg_param is not None:
             given = list(self.reg_param) if hasattr(self.reg_param, "__iter__") else [self.reg_param]
@@ -94,7 +95,10 @@ class Options:
             require_number(self.step, "step")
             require(self.solver in ("gd", "local"), "only the solvers gd and local take a step")
         if self.split is not None:
-            require(len(self.split) == 3, "split takes three shares: training, validation and test")
+            require(
+                isinstance(self.split, Sized) and len(self.split) == 3,
+                "split takes three shares: training, validation and test",
+            )
             for share in self.split:
                 require_number(share, "each share of split")
             require(self.test is None, "give either a split or a test set, not both")

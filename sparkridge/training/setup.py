@@ -103,11 +103,11 @@ class Setup:
             require(all(map(_has_both_classes, problems)), f"one class has too few rows {advice}")
         return problems, [trial.held_out for trial in trials]
 
-    def model(self, solution: Solution, view: View, reg_param: float, report: dict[str, Any]) -> Model:
+    def model(self, solution: Solution, view: View, reg_param: float) -> Model:
         engine = self.engine
         intercept = solution.b + engine.origin[-1] - engine.origin[:-1] @ solution.w if self.options.intercept else 0.0
         inputs = engine.layout, self.plan.maps[view.feature_map], unnamed_columns(self.dataset)
-        return Model(engine.spread_out(solution.w), float(intercept), *inputs, engine.loss.name, reg_param, report)
+        return Model(engine.spread_out(solution.w), float(intercept), *inputs, engine.loss.name, reg_param)
 
 
 def _has_both_classes(problem: Problem) -> bool:
