@@ -17,13 +17,12 @@ from pyspark.ml.feature import PolynomialExpansion, VectorAssembler
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.regression import LinearRegression
 from pyspark.ml.tuning import CrossValidator
-from pyspark.mllib.regression import LabeledPoint
 from pyspark.sql.functions import col
 from sklearn.linear_model import Ridge, RidgeCV
 
 import sparkridge
 from benchmarks import datasets
-from benchmarks.race import Race, ridge_objective, session
+from benchmarks.race import Race, fit_cached, ridge_objective, session
 from linear_regression import LinearRegressionModel
 from sparkridge import cli
 from sparkridge.ml import RidgeRegression
@@ -63,7 +62,8 @@ def cached_frame() -> Any:
 def from_files(kind: str, rows: int = ROWS, width: int = WIDTH, **layout: Any) -> Race:
     (x, t), path = datasets.dense(rows, width), datasets.dense_files(rows, width, kind, **layout)
     session()
-    return Race(lambda: fit(path), lambda: normal_solver(t).fit(read(path, width)), ridge_objective(x, t, LAMBDA))
+    peer_fit = fit_cached if "csv" in kind else LinearRegression.fit
+    return Race(lambda: fit(path), lambda: peer_fit(normal_solver(t), read(path, width)), ridge_objective(x, t, LAMBDA))
 
 
 def quadratic() -> Race:
@@ -94,7 +94,7 @@ def selection_on_spark() -> Race:
     return Race(lambda: fit(frame, reg_param=GRID), lambda: tuning.fit(frame).bestModel, ridge_objective(x, t, 0), 1e-4)
 
 
-def assignment_lbfgs(labeled: bool = False) -> Race:
+def assignment_lbfgs() -> Race:
     (x, t), frame = datasets.dense(ROWS, WIDTH), cached_frame()
 
     def points_in(path: Path) -> Any:
@@ -102,7 +102,7 @@ def assignment_lbfgs(labeled: bool = False) -> Race:
         pairs = zip(
             table["features"].combine_chunks().field("values").to_numpy(False), table["label"].to_pylist(), strict=True
         )
-        return (LabeledPoint(label, row) if labeled else (row.copy(), label) for row, label in pairs)
+        return ((row.copy(), label) for row, label in pairs)
 
     parts = sorted(datasets.dense_files(ROWS, WIDTH, "parquet").iterdir())
     points = session().sparkContext.parallelize(parts, frame.rdd.getNumPartitions()).flatMap(points_in).cache()

@@ -47,6 +47,14 @@ def run_race(race: Race) -> tuple[float, float]:
     return statistics.median(times[0][1:] or times[0]), statistics.median(times[1][1:] or times[1])
 
 
+def fit_cached(stage: Any, frame: Any) -> Any:
+    """Spark ML reads its input twice, so caching pays when that is text."""
+    try:
+        return stage.fit(frame.cache())
+    finally:
+        frame.unpersist(blocking=True)
+
+
 def ridge_objective(x: Any, t: Any, reg_param: float, loss: str = "squared") -> Callable[[Any], float]:
     """The objective of anything with coefficients and an intercept, in plain NumPy."""
 

@@ -51,7 +51,6 @@ ROWS = {
     "gzip": Row("200k x 100 gzipped CSV", ML, partial(dense.from_files, "csv.gz", 200_000)),
     "quadratic": Row("1M x 12 Parquet, quadratic", ML, dense.quadratic),
     "hashed": Row("1M x 20 categories, CSV, logistic", ML, wide.from_categories),
-    "labeled": Row("train_lbfgs on LabeledPoints", "Spark ML l-bfgs", partial(dense.assignment_lbfgs, labeled=True)),
     "transform": Row("RidgeRegression's transform", "Spark ML transform", dense.stage_transform),
     "help": Row("sparkridge --help", "bare Python", dense.command_help),
 }

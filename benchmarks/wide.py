@@ -9,22 +9,14 @@ from pyspark.ml.regression import LinearRegression
 
 import sparkridge
 from benchmarks import datasets
-from benchmarks.race import Race, ridge_objective, session
+from benchmarks.race import Race, fit_cached, ridge_objective, session
 
 ROWS, LAMBDA, GAP = 10**6, 1e-5, 1e-6
 TOLERANCES = (1e-3, 7e-4, 5e-4, 3e-4, 2e-4, 1e-4, 1e-5)
 
 
-def _fit_cached(stage: Any, frame: Any) -> Any:
-    """Spark ML reads its input twice, so caching it pays."""
-    try:
-        return stage.fit(frame.cache())
-    finally:
-        frame.unpersist(blocking=True)
-
-
 def _fewest_iterations(stage: Any, frame: Any) -> int:
-    history = np.array(_fit_cached(stage.setMaxIter(300).setTol(1e-9), frame).summary.objectiveHistory)
+    history = np.array(fit_cached(stage.setMaxIter(300).setTol(1e-9), frame).summary.objectiveHistory)
     return int(np.argmax(history <= history.min() * (1 + GAP)))
 
 
@@ -45,7 +37,7 @@ def from_libsvm(loss: str) -> Race:
     optimum = objective(fit(1e-8))
     tolerance = next(value for value in TOLERANCES if objective(model := fit(value)) <= optimum * (1 + GAP))
     note = f"{model.report['passes']} passes at tolerance {tolerance:g}, against {stage.getMaxIter()} iterations"
-    return Race(lambda: fit(tolerance), lambda: _fit_cached(stage, read()), objective, GAP, note)
+    return Race(lambda: fit(tolerance), lambda: fit_cached(stage, read()), objective, GAP, note)
 
 
 def from_categories() -> Race:
@@ -73,4 +65,4 @@ def from_categories() -> Race:
         "tolerance": 1e-4,
         "progress": False,
     }
-    return Race(lambda: sparkridge.fit(path, **options), lambda: _fit_cached(stage, read()), objective, 5e-3)
+    return Race(lambda: sparkridge.fit(path, **options), lambda: fit_cached(stage, read()), objective, 5e-3)

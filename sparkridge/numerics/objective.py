@@ -55,13 +55,11 @@ class Objective:
         weight = sums.weight[i]
         if not weight:
             return None
-        shrinkage = self.penalty * w
-        cost = sums.loss[i] / weight + shrinkage @ w / 2
+        cost = sums.loss[i] / weight + (self.penalty * w) @ w / 2
         gradient = sums.gradient[i]  # Updated in place, since a wide vector is costly to copy.
         gradient -= sums.slope[i] * self.anchor
         gradient /= weight
-        gradient += shrinkage
-        del shrinkage
+        gradient += self.penalty * w
         gradient *= self.unit
         if self.basis is not None:
             gradient = self.basis.T @ gradient

@@ -66,7 +66,10 @@ def describe(
 def numbers(array: Any, decimal_comma: bool = False) -> Any:
     if _is_number(array.type):
         floats = array if array.type in (pa.float64(), pa.float32()) else array.cast(pa.float64(), safe=False)
-        return floats.to_numpy(zero_copy_only=False)
+        if floats.null_count == len(floats):
+            return np.full(len(floats), np.nan)
+        # to_numpy imports pandas, which would be a tenth of a worker's start.
+        return floats.to_numpy(zero_copy_only=False) if floats.null_count else np.from_dlpack(floats)
     if array.type != pa.string():
         return np.full(len(array), np.nan)
     text = pc.utf8_trim_whitespace(array)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from py4j.protocol import Py4JError
@@ -36,6 +37,10 @@ def spark_context(master: str | None = None) -> Iterator[SparkContext]:
     try:
         yield context
     finally:
+        # The accumulator server takes up to half a second to notice its end, and nothing need wait for that.
+        if server := context._accumulatorServer:
+            context._accumulatorServer = None  # type: ignore[assignment]
+            Thread(target=server.shutdown, daemon=True).start()
         with suppress(Py4JError, OSError):  # Ctrl-C under spark-submit ends the JVM too.
             context.stop()
 
