@@ -29,8 +29,8 @@ ML, SCIKIT = "Spark ML", "scikit-learn"
 ROWS = {
     "parquet": Row("1M x 100 Parquet to a model", ML, partial(dense.from_files, "parquet"), 6, 10),
     "cold": Row("The same, whole process from cold", ML, dense.from_cold, 2, 2.7),
-    "csv": Row("The same from CSV", ML, partial(dense.from_files, "csv"), 3, 4.5),
-    "frame": Row("The same from a cached DataFrame", ML, dense.from_cached_frame, 1.3, 2),
+    "csv": Row("1M x 100 CSV to a model", ML, partial(dense.from_files, "csv"), 3, 4.5),
+    "frame": Row("1M x 100 cached DataFrame to a model", ML, dense.from_cached_frame, 1.3, 2),
     "wide": Row("100k x 1,000 Parquet to a model", ML, partial(dense.from_files, "parquet", 10**5, 1000), 3, 10),
     "selection": Row("5 folds x 10 lambdas, cached DataFrame", "CrossValidator", dense.selection_on_spark, 40, 100),
     "lbfgs": Row("train_lbfgs, 100 iterations, cached RDD", "Spark ML l-bfgs", dense.assignment_lbfgs, 3, 10),

@@ -24,6 +24,7 @@ def _lambda_axis(axis: Any, report: dict[str, Any]) -> Any:
     values = np.array(report["selection"]["reg_params"])
     if values.all():
         axis.set_xscale("log")
+        axis.set_xlim(max(values.min(), report["reg_param"] / 1e5) / 2, values.max() * 2)  # It is flat further down.
     else:
         axis.set_xscale("symlog", linthresh=values[values > 0].min())
     axis.set_xlabel("Lambda")
