@@ -40,7 +40,10 @@ def _session():
 
 @pytest.fixture
 def spark(_session):
-    return _session
+    yield _session
+    _session.catalog.clearCache()
+    for rdd in _session.sparkContext._jsc.getPersistentRDDs().values():  # Later tests check that nothing is cached.
+        rdd.unpersist(True)
 
 
 @pytest.fixture
