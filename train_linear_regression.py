@@ -1,111 +1,141 @@
 """Answer the assignment's Questions 2 to 8. Run it as: spark-submit train_linear_regression.py"""
 
-import argparse
+from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import sparkridge
+import numpy as np
+
 from linear_regression import LinearRegressionModel
+from plot_convergence import communication_figure, convergence_figure
 from sparkridge.assignment.checks import check_agreement, judge_gradient, plan_gradient_check
+from sparkridge.assignment.inputs import open_inputs, parse_arguments
 from sparkridge.assignment.lecture import compare_lecture_methods
-from sparkridge.assignment.runs import ENGINES
-from sparkridge.assignment.study import Method, Study, open_study
-from sparkridge.errors import exit_on_error
-from sparkridge.flags import add_reading_flags
-from sparkridge.optimize.algorithms import batch_lbfgs, conjugate_gradient, gradient_descent, lbfgs
-from sparkridge.outputs import check_outputs
+from sparkridge.assignment.results import add_test_rmse, describe_run, method_results
+from sparkridge.assignment.steps import Search, Trial, beyond_edge, gradient_steps, quasi_newton_steps
+from sparkridge.assignment.training_set import MiniBatches, TrainingSet
+from sparkridge.errors import Diverged, exit_on_error
+from sparkridge.numerics.closed_form import least_squares
 from sparkridge.report.assignment import OUTPUTS, describe_data, results_table, write_outputs
-from sparkridge.training.options import require_number, require_whole
+
+MEMORY = 10  # m, in Questions 6 and 7
+BATCHES, FRACTION, INNER_ITERATIONS = 20, 0.1, 10  # Question 7
 
 say = partial(print, flush=True)
 
 
-def check_gradient(study: Study, model: LinearRegressionModel) -> dict[str, Any]:
-    """Question 2: compare cost_grad_rdd's gradient with Eq. 3, (E(w + epsilon * e_i) - E(w)) / epsilon."""
-    probing = plan_gradient_check(study)
-    cost, gradient = model.at(probing.w).cost_grad_rdd(probing.points)
-
-    shifted = [probing.w.copy() for _ in probing.coordinates]
-    for w, i, epsilon in zip(shifted, probing.coordinates, probing.epsilon, strict=True):
-        w[i] += epsilon
-    summed_costs, _, count = model.sample_sums(probing.points, shifted)  # All of them in one pass.
-    shifted_costs = summed_costs / count + [model.at(w).penalty() for w in shifted]
-
-    return judge_gradient(probing, cost, gradient[probing.coordinates], (shifted_costs - cost) / probing.epsilon)
-
-
-def answer_questions(study: Study, arguments: argparse.Namespace) -> dict[str, Any]:
-    model = LinearRegressionModel(arguments.reg_param, study.width)
-    results: dict[str, Any] = {"data": study.describe(), "engine": study.engine.name}
-    results["settings"] = {name: getattr(arguments, name) for name in ("reg_param", "iterations", "seed")}
-    say(describe_data(results))
-
-    say("Question 2: checking the gradient against finite differences")
-    results["gradient_check"] = check_gradient(study, model)
-
-    say("Question 3: solving for the optimum")
-    # w* = (lambda N I + X'X)^-1 X't, solved from the triangular factor of [X t] that one pass gives.
-    results["closed_form"] = study.closed_form()
-    optimum = results["closed_form"]["objective"]
-
-    say("Questions 4 to 7: finding each method's best step")
-    iterations, batches = arguments.iterations, study.batches.count
-    methods = {
-        "gd": Method(partial(gradient_descent, iterations=iterations)),
-        "cg": Method(partial(conjugate_gradient, iterations=iterations)),
-        "lbfgs": Method(partial(lbfgs, iterations=iterations, memory=10), quasi_newton=True),
-        "batch_lbfgs": Method(
-            partial(batch_lbfgs, iterations=batches, inner_iterations=10, memory=10), quasi_newton=True, batched=True
-        ),
-    }
-    results["methods"] = study.compare(methods, arguments.steps, optimum)
-    results["curvature"] = study.curvature
-    study.add_test_rmse(results)
-    results["agreement"] = check_agreement(study, lambda points, w: model.at(w).cost_grad_rdd(points)[0])
-
-    if arguments.lecture:
-        say("The lecture's methods: counting rounds of communication")
-        results["lecture"] = compare_lecture_methods(study, arguments.iterations, optimum)
-    return results
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="spark-submit train_linear_regression.py", description=__doc__)
-    parser.add_argument("--train", metavar="PATH", help="training data (default: the synthetic sample in data/)")
-    parser.add_argument("--test", metavar="PATH", help="test data")
-    add_reading_flags(parser)
-    parser.add_argument("--reg-param", type=float, default=0.001, metavar="L", help="lambda (default: 0.001)")
-    parser.add_argument("--steps", type=float, nargs="+", metavar="A", help="steps to try (default: from the data)")
-    parser.add_argument("--iterations", type=int, default=100, help="for GD, CG and L-BFGS (default: 100)")
-    parser.add_argument("--engine", choices=ENGINES, default="auto", help="sample is the literal, slow one")
-    parser.add_argument("--lecture", action="store_true", help="add the lecture's communication-saving methods")
-    parser.add_argument("--seed", type=int, default=0, help="for mini-batches and the gradient check (default: 0)")
-    parser.add_argument("--out", type=Path, default=Path("results"), help="output folder (default: results)")
-    arguments = parser.parse_args()
-
-    require_whole(arguments.iterations, "--iterations", 1)
-    for step in arguments.steps or []:
-        require_number(step, "each of --steps")
-    arguments.synthetic = arguments.train is None
-    if arguments.synthetic:
-        installed = Path(sparkridge.__file__).with_name("sample_data")  # Where a wheel keeps data/.
-        folder = installed if installed.is_dir() else Path(__file__).with_name("data")
-        arguments.train, arguments.test = folder / "train.parquet", arguments.test or folder / "test.parquet"
-    check_outputs([arguments.out / name for name in OUTPUTS], [arguments.train, arguments.test])
-    return arguments
-
-
 def main() -> None:
-    arguments = parse_arguments()
+    arguments = parse_arguments(OUTPUTS)
+    reg_param, iterations, seed = arguments.reg_param, arguments.iterations, arguments.seed
+
     say("Reading the data")
-    with open_study(arguments, LinearRegressionModel(arguments.reg_param).sample_sums) as study:
-        results = answer_questions(study, arguments)
-    results["data"]["synthetic"] = arguments.synthetic
+    # `train` is prepared once, for the engine that --engine names, and every run below reuses that.
+    with open_inputs(arguments, MiniBatches(BATCHES, FRACTION, seed)) as (train, test):
+        settings = {"memory": MEMORY, "batches": BATCHES, "fraction": FRACTION, "inner_iterations": INNER_ITERATIONS}
+        results = describe_run(train, test, arguments, **settings)
+        model = LinearRegressionModel(reg_param, train.all_features)
+        say(describe_data(results))
+
+        say("Question 2: checking the gradient against finite differences")
+        results["gradient_check"] = check_gradient(model, train, seed)
+
+        say("Question 3: solving for the optimum")
+        results["closed_form"] = closed_form(train, reg_param)
+        optimum = results["closed_form"]["objective"]
+
+        say("Question 4: gradient descent")
+        gd = find_best_step(lambda m, step: m.train_gd(train, step, iterations), gradient_steps, train, arguments)
+
+        say("Question 5: conjugate gradient")
+        cg = find_best_step(lambda m, step: m.train_cg(train, step, iterations), gradient_steps, train, arguments)
+
+        say("Question 6: L-BFGS")
+        lbfgs = find_best_step(
+            lambda m, step: m.train_lbfgs(train, step, iterations, MEMORY), quasi_newton_steps, train, arguments
+        )
+
+        say("Question 7: mini-batch L-BFGS")
+        batch_lbfgs = find_best_step(
+            lambda m, step: m.train_batch_lbfgs(train, step, BATCHES, FRACTION, INNER_ITERATIONS, MEMORY, seed),
+            quasi_newton_steps,
+            train,
+            arguments,
+        )
+
+        searches = {"gd": gd, "cg": cg, "lbfgs": lbfgs, "batch_lbfgs": batch_lbfgs}
+        results["methods"] = method_results(searches, optimum, results["settings"])
+        results["agreement"] = check_agreement(model, train, searches, seed)
+        add_test_rmse(results, searches, train, test)
+        if arguments.lecture:
+            say("The lecture's methods: counting rounds of communication")
+            results["lecture"] = compare_lecture_methods(train, reg_param, iterations)
 
     say("Question 8: drawing the figure and the report")
-    written = write_outputs(results, arguments.out)
+    figures = {"convergence.png": convergence_figure(results)}
+    if arguments.lecture:
+        figures["communication.png"] = communication_figure(results)
+    written = write_outputs(results, figures, arguments.out)
     say(f"\n{results_table(results)}\n\nWrote {', '.join(map(str, written))}")
+
+
+def check_gradient(model: LinearRegressionModel, train: TrainingSet, seed: int) -> dict[str, Any]:
+    """Question 2: compare cost_grad_rdd's gradient with Eq. 3, (E(w + epsilon * e_i) - E(w)) / epsilon."""
+    plan = plan_gradient_check(train, model.reg_param, seed)  # Some rows, a random w, and each coordinate's epsilon.
+    cost, gradient = model.at(plan.w).cost_grad_rdd(plan.points)
+
+    shifted = [model.at(plan.w.copy()) for _ in plan.coordinates]
+    for other, i, epsilon in zip(shifted, plan.coordinates, plan.epsilon, strict=True):
+        other.w[i] += epsilon
+    # One map gives each sample's cost at all the shifted positions, instead of a Spark job for each.
+    costs = plan.points.map(lambda point: np.array([other.cost_grad_sample(point)[0] for other in shifted]))
+    shifted_costs = costs.reduce(np.add) / plan.rows + [other.penalty() for other in shifted]
+
+    finite_differences = (shifted_costs - cost) / plan.epsilon
+    return judge_gradient(plan, cost, gradient[plan.coordinates], finite_differences)
+
+
+def closed_form(train: TrainingSet, reg_param: float) -> dict[str, Any]:
+    """Question 3: w* = (lambda N I + X'X)^-1 X't, and the objective there."""
+    factor = train.factor()  # R of [X t] = QR, from one distributed pass. It has M + 1 rows, however large N is.
+    if factor is None:  # Too wide to factor, so conjugate gradients solve the same system.
+        method, w, rank = "converged CG", train.solve_by_cg(reg_param), None
+    else:
+        n, m = train.rows, train.width
+        x, t = factor[:, :m], factor[:, m]  # x'x = X'X, and x't = X't
+        a = np.vstack([x, np.sqrt(reg_param * n) * np.eye(m)])  # a'a = lambda N I + X'X
+        b = np.append(t, np.zeros(m))  # a'b = X't
+        # (a'a)^-1 a'b, without multiplying a'a out, which would lose twice the digits on ill-conditioned data.
+        method, (w, rank) = "closed form", least_squares(a, b)
+    objective, _ = train.fast_points().cost_grad(w, reg_param)
+    return {"method": method, "w": train.spread_out(w).tolist(), "objective": objective, "rank": rank}
+
+
+def find_best_step(
+    train_method: Callable[[LinearRegressionModel, float], list[float]],
+    default_steps: Callable[[float], list[float]],
+    train: TrainingSet,
+    arguments: Namespace,
+) -> Search:
+    """Questions 4 to 7: train from w = 0 at each step, and keep the one whose objective ends smallest."""
+
+    def try_step(step: float) -> Trial:
+        model = LinearRegressionModel(arguments.reg_param, train.width)
+        try:
+            costs = train_method(model, step)
+        except Diverged:
+            return Trial(step, costs=[], w=model.w)
+        return Trial(step, costs, model.w)
+
+    trials: list[Trial] = []
+    steps = arguments.steps or default_steps(train.curvature(arguments.reg_param))
+    while steps:
+        trials += train.map(try_step, steps)
+        finished = [trial for trial in trials if trial.costs]
+        # Of steps that end alike in all the digits shown, the one that got there first is the best.
+        best = min(finished, key=lambda trial: (trial.final_cost, trial.smallest_at), default=None)
+        steps = [] if arguments.steps else beyond_edge(trials, best)
+    return Search(trials, best)
 
 
 if __name__ == "__main__":

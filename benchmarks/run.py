@@ -39,7 +39,7 @@ ROWS = {
     "scoring": Row("Scoring 1M x 100, Parquet to Parquet", "Spark ML transform", dense.scoring, 2, 5),
     "arrays": Row("1M x 100 NumPy arrays, no Spark", "Ridge", dense.from_arrays, 1, 2),
     "arrays-cv": Row("The same, 5 folds x 10 lambdas", "RidgeCV", partial(dense.from_arrays, select=True), 30, 100),
-    "script": Row("The assignment's script, 100k x 100", "an empty job", dense.whole_script, 0.4),
+    "script": Row("The assignment's script, 100k x 100", "an empty job", dense.whole_script, 0.455),
     "small": Row("1,000 x 100 Parquet", ML, partial(dense.from_files, "parquet", 1000, parts=1)),
     "small-arrays": Row("1,000 x 100 arrays", "Ridge", partial(dense.from_arrays, 1000)),
     "tall": Row("10M x 10 Parquet, plain columns", ML, partial(dense.from_files, "columns", 10**7, 10)),

@@ -10,6 +10,10 @@ class SparkRidgeError(ValueError):
     """Bad input, a bad setting or a broken environment. The message names the cause."""
 
 
+class Diverged(SparkRidgeError):
+    """A fixed step was too large for the data."""
+
+
 class ConvergenceWarning(UserWarning):
     """An exact solver stopped short of its tolerance."""
 

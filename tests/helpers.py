@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from sparkridge.cli import main
 
 ROOT = Path(__file__).parent.parent
+FORMAT_1 = ROOT / "tests/format-1"  # Saved by release 0.1.0, from synthetic inputs.
 
 
 def ridge(x, t, reg_param, intercept=True, standardize=False, weights=None):
@@ -28,6 +29,15 @@ def ridge(x, t, reg_param, intercept=True, standardize=False, weights=None):
 def cost_grad(x, t, w, reg_param):
     errors = x @ w - t
     return errors @ errors / (2 * len(t)) + reg_param / 2 * w @ w, x.T @ errors / len(t) + reg_param * w
+
+
+def dense_bfgs(pairs, size):
+    """The inverse Hessian that BFGS builds from (s, y) pairs, as a matrix."""
+    inverse = np.eye(size) * ((pairs[-1][0] @ pairs[-1][1]) / (pairs[-1][1] @ pairs[-1][1]) if pairs else 1)
+    for s, y in pairs:
+        left = np.eye(size) - np.outer(s, y) / (s @ y)
+        inverse = left @ inverse @ left.T + np.outer(s, s) / (s @ y)
+    return inverse
 
 
 def assert_model(model, w, b, tolerance=1e-9):

@@ -1,9 +1,10 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from helpers import cost_grad, ridge
+from helpers import cost_grad, dense_bfgs, ridge
 from pyspark.ml.linalg import Vectors
 from pyspark.mllib.regression import LabeledPoint
 from scipy import sparse
@@ -59,6 +60,88 @@ def test_gradient_descent_and_cg_follow_the_pseudo_code(sc, problem, engine):
     assert not sc._jsc.getPersistentRDDs()
 
 
+def lbfgs_iterates(x, t, w, step, iterations, memory):
+    ws, pairs = [w], []
+    for _ in range(iterations):
+        gradient = cost_grad(x, t, ws[-1], 0.001)[1]
+        ws.append(ws[-1] - step * dense_bfgs(pairs[-memory:], len(w)) @ gradient)
+        pairs.append((ws[-1] - ws[-2], cost_grad(x, t, ws[-1], 0.001)[1] - gradient))
+    return ws
+
+
+@pytest.mark.parametrize(("engine", "memory"), [("sample", 2), ("summary", 1), ("summary", 3), ("summary", 10)])
+def test_lbfgs_is_bfgs_on_the_last_pairs(sc, problem, engine, memory):
+    expected = [cost_grad(*problem, w, 0.001)[0] for w in lbfgs_iterates(*problem, np.zeros(5), 0.1, 6, memory)]
+    costs = LinearRegressionModel(num_ftr=5, engine=engine).train_lbfgs(rdd_of(sc, *problem), 0.1, 6, memory)
+    np.testing.assert_allclose(costs, expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize("memory", [2, 10])
+def test_each_mini_batch_gets_lbfgs_from_an_empty_memory(sc, problem, memory):
+    (x, t), ws = problem, [np.zeros(5)]
+    for index in range(3):
+        (mask,) = masks([mini_batch(7, index, 0.3)], np.arange(300)).values()
+        ws.append(lbfgs_iterates(x[mask], t[mask], ws[-1], 0.1, 5, memory)[-1])
+    model = LinearRegressionModel(num_ftr=5, engine="summary")
+    costs = model.train_batch_lbfgs(rdd_of(sc, x, t, 1), 0.1, 3, 0.3, inner_iterations=5, memory=memory, seed=7)
+    np.testing.assert_allclose(costs, [cost_grad(x, t, w, 0.001)[0] for w in ws], rtol=1e-11)
+
+
+@pytest.mark.parametrize("method", ["train_gd", "train_cg", "train_lbfgs", "train_batch_lbfgs"])
+def test_every_iteration_calls_cost_grad_rdd_on_cached_points(sc, problem, method):
+    calls = []
+
+    class Shifted(LinearRegressionModel):
+        def cost_grad_rdd(self, points):
+            calls.append((points.id(), points.is_cached))
+            return (self.w - 1) @ (self.w - 1) / 2, self.w - 1
+
+    model, points, batched = Shifted(num_ftr=5), rdd_of(sc, *problem), "batch" in method
+    costs = getattr(model, method)(points, 0.5, 2, **({"inner_iterations": 3} if batched else {}))
+    assert costs[0] == 2.5 and len(costs) == 3 and np.ptp(model.w) == 0 < model.w[0]
+    assert [rdd == points.id() for rdd, _ in calls] == (
+        [True, False, False, False] * 2 + [True] if batched else [True] * 3
+    )
+    assert all(is_cached for _, is_cached in calls) and not sc._jsc.getPersistentRDDs()
+
+
+def test_training_starts_from_w_and_ends_at_the_best_iterate_or_the_optimum(sc, problem):
+    model, points = LinearRegressionModel(num_ftr=5, engine="summary"), rdd_of(sc, *problem)
+    costs = model.train_gd(points, 0.22, 4)
+    assert min(costs) < costs[-1] and cost_grad(*problem, model.w, 0.001)[0] == pytest.approx(min(costs))
+    more = model.train_lbfgs(points, 1, 500)
+    assert more[0] == pytest.approx(min(costs)) and len(more) < 100
+    np.testing.assert_allclose(model.w, ridge(*problem, 0.001, intercept=False)[0], rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"step": 0}, "step"),
+        ({"iterations": 1.5}, "iterations"),
+        ({"memory": 0}, "memory"),
+        ({"fraction": 2}, "fraction"),
+    ],
+)
+def test_bad_arguments(sc, problem, arguments, message):
+    with pytest.raises(SparkRidgeError, match=f"{message} must be"):
+        LinearRegressionModel(num_ftr=5).train_batch_lbfgs(rdd_of(sc, *problem), **{"step": 0.1} | arguments)
+
+
+def test_a_model_that_does_not_fit_its_points_is_refused(sc, problem):
+    with pytest.raises(SparkRidgeError, match="engine must be one of"):
+        LinearRegressionModel(engine="fast")
+    with pytest.raises(SparkRidgeError, match="points have 5 features, but the model has 100"):
+        LinearRegressionModel().predict_target(rdd_of(sc, *problem))
+
+
+def test_a_wide_w_leaves_no_file_behind(sc):
+    model, before = LinearRegressionModel(0, 2**18), set(Path(sc._temp_dir).rglob("tmp*"))
+    model.w[7] = 3
+    assert model.cost_grad_rdd(sc.parallelize([(Vectors.sparse(2**18, [7], [1]), 1.0)]))[0] == 2
+    assert set(Path(sc._temp_dir).rglob("tmp*")) <= before
+
+
 def test_all_engines_see_the_same_mini_batches(sc, problem):
     points = rdd_of(sc, *problem, partitions=3).cache()
     arguments = {"step": 0.1, "iterations": 2, "inner_iterations": 3, "fraction": 0.3}
@@ -87,10 +170,11 @@ def test_tiny_mini_batches_divide_by_their_count_and_empty_ones_are_skipped(sc, 
 
 
 @pytest.mark.parametrize("engine", ["sample", "auto"])
-def test_a_step_too_large_is_an_error_and_leaves_w(sc, engine):
+@pytest.mark.parametrize("step", [1, 1e200])
+def test_a_step_too_large_is_an_error_and_leaves_w(sc, engine, step):
     model = LinearRegressionModel(num_ftr=1, engine=engine)
-    with pytest.raises(SparkRidgeError, match=r"step 1;.*smaller"):
-        model.train_gd(rdd_of(sc, [[10]], [1.0], 1), 1, iterations=3 if engine == "sample" else 500)
+    with pytest.raises(SparkRidgeError, match=r"diverged at step 1.*smaller"):
+        model.train_gd(rdd_of(sc, [[10]], [1.0], 1), step, iterations=3 if engine == "sample" else 500)
     assert model.w == [0]
 
 
@@ -134,7 +218,7 @@ def test_the_reviews_histories(sc, reference):
     points = rdd_of(sc, np.stack(table["features"].to_numpy()), table["label"].to_pylist())
     for name, costs in expected["objective_at_iteration"].items():
         method, _, step = name.split()
-        for engine, iterations in (("summary", 100), ("sample", 2)):
+        for engine, iterations in (("summary", 100), ("block", 2), ("sample", 2)):
             history = getattr(LinearRegressionModel(engine=engine), f"train_{method}")(points, float(step), iterations)
             for k in (k for k in map(int, costs) if k <= iterations):
                 assert history[min(k, len(history) - 1)] == pytest.approx(costs[str(k)], abs=1e-9)

@@ -15,7 +15,9 @@ from pyspark.mllib.regression import LabeledPoint
 
 from sparkridge import SparkRidgeError, fit, load
 from sparkridge.engines.block import BlockEngine
+from sparkridge.readers.roles import Roles
 from sparkridge.runtime import spark_jobs
+from sparkridge.runtime.opening import Reading, open_dataset
 
 
 @pytest.fixture
@@ -69,8 +71,12 @@ def test_frames_and_rdds(spark, table, problem, engine):
         model = fit(data, reg_param=0.1, standardize=False, engine=engine)
         assert_model(model, w, b, 1e-7)
         predictions = model.predict(data)
-        predictions = predictions.collect() if data is rdd else [row.prediction for row in predictions.collect()]
-        np.testing.assert_allclose(np.sort(predictions), np.sort(x @ w + b), atol=1e-6)
+        if data is rdd:
+            np.testing.assert_allclose(predictions.collect(), x @ w + b, atol=1e-6)
+        else:
+            rows = np.array([[*row[:5], row.prediction] for row in predictions.collect()])
+            np.testing.assert_allclose(rows[:, 5], rows[:, :5] @ w + b, atol=1e-6)
+            assert len(rows) == len(x)
     assert plain.is_cached
     plain.unpersist()
 
@@ -101,10 +107,20 @@ def test_the_command_gives_the_same_model_and_predictions_on_spark(sc, tmp_path,
     np.testing.assert_allclose(pd.read_csv(tmp_path / "p.csv")["prediction"], local.predict(problem[0]))
 
 
-def test_large_results_merge_in_a_tree(sc, problem, monkeypatch):
-    monkeypatch.setattr(spark_jobs, "COLLECT_BYTES", 0)
-    rdd = sc.parallelize(list(zip(*problem, strict=True)), 12)
-    assert_same(fit(rdd, reg_param=0.1), fit(problem, reg_param=0.1))
+def test_large_results_merge_on_the_executors(sc, problem):
+    def task(blocks):
+        return {"rows": sum(map(len, blocks)), "merged by": []}
+
+    def merge(left, right):
+        return {
+            "rows": left["rows"] + right["rows"],
+            "merged by": [*left["merged by"], *right["merged by"], os.getpid()],
+        }
+
+    with open_dataset(sc.parallelize(list(zip(*problem, strict=True)), 12), Roles(), Reading()) as dataset:
+        small, large = (dataset.aggregate(task, merge, size) for size in (100, spark_jobs.COLLECT_BYTES))
+    assert small["rows"] == large["rows"] == 300
+    assert small["merged by"].count(os.getpid()) == 11 and large["merged by"].count(os.getpid()) <= 3
 
 
 def on_third_pass(monkeypatch, action):

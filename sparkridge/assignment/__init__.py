@@ -1,1 +1,1 @@
-"""What the assignment's class and script need beyond the formulas: engines, step searches and checks."""
+"""What the assignment's class and script need beyond the formulas: the fast route, checks and bookkeeping."""

@@ -5,31 +5,39 @@ from typing import Any
 
 import numpy as np
 
-from sparkridge.assignment.study import Method, Study, method_results
+from sparkridge.assignment.training_set import TrainingSet
 from sparkridge.engines.block import BlockEngine
 from sparkridge.engines.choice import open_engine
 from sparkridge.engines.engine import Needs
 from sparkridge.numerics.block import Vector
 from sparkridge.numerics.objective import Objective
 from sparkridge.numerics.sums import View
+from sparkridge.optimize.driver import Run
 from sparkridge.optimize.solvers import decaying_descent
-from sparkridge.optimize.steps import rounded
 from sparkridge.training.local import average_local_runs
 from sparkridge.training.problem import Problem
-from sparkridge.training.solvers import LOCAL_ROUNDS, LOCAL_STEPS, exact_run, local_steps
+from sparkridge.training.selection import rounded
+from sparkridge.training.solvers import LOCAL_ROUNDS, LOCAL_STEPS, VECTORS, exact_run, local_steps
 
 # With one partition, both local methods would simply be exact.
 MIN_PARTITIONS = 4
 
 
-def compare_lecture_methods(study: Study, iterations: int, optimum: float) -> dict[str, Any]:
-    """Each history has the objective after 0, 1, 2, ... rounds. Measuring it is not counted as a round."""
+def _best_decaying_descent(train: TrainingSet, reg_param: float, iterations: int) -> dict[str, Any]:
     # Larger steps can end lower still, but only after climbing by many orders of magnitude.
-    steps = [rounded(step / study.curvature) for step in (1, 2, 3, 4)]
-    trials = study.search({"decaying_gd": Method(partial(decaying_descent, iterations=iterations))}, steps)
-    decaying = method_results(trials["decaying_gd"], optimum)
-    shards, step = -(-MIN_PARTITIONS // max(len(study.dataset.table.splits), 1)), rounded(1 / study.curvature)
-    with open_engine(study.dataset, Needs(maps=[study.feature_map]), "block") as engine:
+    steps = [rounded(step / train.curvature(reg_param)) for step in (1, 2, 3, 4)]
+    objective = train.engine.plain_objective(reg_param, View())
+    runs = {step: Run(decaying_descent(np.zeros(train.width), step, iterations), objective) for step in steps}
+    train.engine.drive(list(runs.values()), VECTORS["gd"])
+    best = min(steps, key=lambda step: runs[step].history.costs[-1])
+    return {"step": best, "history": runs[best].history.costs}
+
+
+def compare_lecture_methods(train: TrainingSet, reg_param: float, iterations: int) -> dict[str, Any]:
+    """Each history has the objective after 0, 1, 2, ... rounds. Measuring it is not counted as a round."""
+    shards = -(-MIN_PARTITIONS // max(len(train.dataset.table.splits), 1))
+    step = rounded(1 / train.curvature(reg_param))
+    with open_engine(train.dataset, Needs(maps=[train.feature_map]), "block") as engine:
         assert isinstance(engine, BlockEngine)
 
         def history(objective: Objective, make_run: Any, rounds: int) -> tuple[list[float], int]:
@@ -39,12 +47,12 @@ def compare_lecture_methods(study: Study, iterations: int, optimum: float) -> di
                 vs.append(v)
             return [float(answer[0]) for answer in engine.evaluate([objective] * len(vs), vs) if answer], partitions
 
-        scaled = Problem(engine, View()).objective(study.reg_param)
+        scaled = Problem(engine, View()).objective(reg_param)
         divide, partitions = history(scaled, partial(exact_run, "cg", 1e-9, None), 1)
-        plain = engine.plain_objective(study.reg_param, View())
+        plain = engine.plain_objective(reg_param, View())
         local, _ = history(plain, partial(local_steps, step), min(iterations, LOCAL_ROUNDS))
     methods = {
-        "decaying_gd": {"step": decaying["best_step"], "history": decaying["history"]},
+        "decaying_gd": _best_decaying_descent(train, reg_param, iterations),
         "divide": {"step": None, "history": divide},
         "local": {"step": step, "history": local},
     }

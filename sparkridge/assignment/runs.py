@@ -1,115 +1,100 @@
-"""Run the fixed-step algorithms on an RDD or a data set, through any engine."""
+"""What surrounds a training loop: its checks, its data, its history and its end."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from pyspark import RDD
 
-from sparkridge.engines.choice import open_engine
-from sparkridge.engines.engine import Engine, Needs
-from sparkridge.engines.sample import SampleSums, open_sample_engine
-from sparkridge.errors import SparkRidgeError, require
+from sparkridge.assignment.guards import Learner, checked_weights, open_points, ship_class
+from sparkridge.assignment.training_set import FastPoints, MiniBatches, TrainingSet, prepare
+from sparkridge.errors import Diverged, require
 from sparkridge.numerics.block import Vector
-from sparkridge.numerics.rows import Rows, mini_batch
 from sparkridge.numerics.sums import View
-from sparkridge.optimize.driver import Optimizer, Run
-from sparkridge.readers.roles import Roles
-from sparkridge.runtime.dataset import Dataset, T
-from sparkridge.runtime.opening import Reading, open_dataset
-from sparkridge.runtime.session import ship, spark_errors
-from sparkridge.runtime.spark import SparkDataset
-from sparkridge.runtime.spark_jobs import shared
-from sparkridge.training.solvers import VECTORS
+from sparkridge.optimize.driver import History
+from sparkridge.training.options import require_number, require_whole
 
-ENGINES = ("auto", "sample", "block", "summary")
 # A gradient this small, for the size of its feature and of the labels, is rounding.
 VANISHED = 1e-13
 
 
-@dataclass(frozen=True)
-class MiniBatches:
-    count: int = 20
-    fraction: float = 0.1
-    seed: int = 0
+class _Ended(Exception):
+    """Leaves a training loop before its last iteration."""
 
-    def rows(self, index: int) -> Rows:
-        return mini_batch(self.seed, index, self.fraction)
+
+@dataclass
+class TrainingRun:
+    model: Learner
+    data: TrainingSet
+    history: History
 
     @property
-    def views(self) -> list[View]:
-        return [View(self.rows(index)) for index in range(self.count)]
+    def points(self) -> RDD | FastPoints:
+        return self.data.points()
 
+    @property
+    def costs(self) -> list[float]:
+        return self.history.costs
 
-def named_engine(dataset: Dataset, needs: Needs, name: str, sample_sums: SampleSums) -> AbstractContextManager[Engine]:
-    if name != "sample":
-        return open_engine(dataset, needs, name)
-    assert isinstance(dataset, SparkDataset)
-    return open_sample_engine(dataset, needs, sample_sums)
+    def mini_batch(self, index: int) -> RDD | FastPoints:
+        assert self.data.batches
+        return self.data.points(self.data.batches.rows(index))
 
-
-def make_run(engine: Engine, optimizer: Optimizer, reg_param: float, start: Vector, stops_early: bool = True) -> Run:
-    """A run on Eq. 2. One on mini-batches never stops early, since the next batch would move it again."""
-    _, mean, variance = engine.moments(View())
-    sizes = np.sqrt(variance + (mean + engine.origin) ** 2)
-    feature_sizes = np.hypot(sizes[:-1], np.sqrt(reg_param))
-    floor = VANISHED * feature_sizes * (sizes[-1] or np.linalg.norm(start * feature_sizes))
-    objective = engine.plain_objective(reg_param, View())
-    return Run(optimizer, objective, lambda gradient: stops_early and bool((abs(gradient) <= floor).all()))
+    def record(self, cost: float, gradient: Vector) -> None:
+        """Note the objective at the model's w. This ends the loop if the gradient has vanished or overflowed."""
+        self.history.record(self.model.w, cost, gradient)
+        if self.history.stop:
+            raise _Ended
 
 
 @contextmanager
-def open_points(points: Any, width: int) -> Iterator[Dataset]:
-    _require_rdd(points)
-    with open_dataset(points, Roles(), Reading()) as dataset:
-        require(
-            dataset.layout.width == width, f"the points have {dataset.layout.width} features, but the model has {width}"
-        )
-        yield dataset
-
-
-@contextmanager
-def on_executors(points: Any, value: T, width: int, module: str) -> Iterator[Callable[[], T]]:
-    """Send a module and a value to the executors. If plain per-sample code then fails, find the row to blame."""
-    _require_rdd(points)
-    ship(points.context, module)
-    try:
-        with spark_errors(), shared(points.context, value) as get_value:
-            yield get_value
-    except ValueError:
-        with open_points(points, width) as dataset:
-            dataset.aggregate(_count)
-        raise
-
-
-def _require_rdd(points: Any) -> None:
-    require(hasattr(points, "mapPartitions"), f"points must be an RDD, not {type(points).__name__}")
-
-
-def _count(blocks: Iterator[Any]) -> int:
-    return sum(map(len, blocks))
-
-
-def train(
-    points: Any,
-    optimizer: Optimizer,
-    start: Vector,
+def training(
+    model: Learner,
+    points: RDD | TrainingSet,
     step: float,
-    reg_param: float,
-    engine_name: str,
-    sample_sums: SampleSums,
+    iterations: int,
     batches: MiniBatches | None = None,
-) -> Run:
-    needs = Needs(others=batches.views if batches else (), all_columns=True)
-    with open_points(points, len(start)) as dataset, named_engine(dataset, needs, engine_name, sample_sums) as engine:
-        run = make_run(engine, optimizer, reg_param, start, stops_early=not batches)
-        engine.drive([run], VECTORS["lbfgs"], batches.rows if batches else None)
-        if run.stop == "diverged":
-            safe = min(step / 10, 1 / engine.top_curvature(run.objective))
+    **counts: int,
+) -> Iterator[TrainingRun]:
+    """After the block, the model is at its best iterate. After any error, it is where it started."""
+    require_number(step, "step")
+    require_whole(iterations, "iterations", 0)
+    for name, count in counts.items():
+        require_whole(count, name, 1)
+    start = checked_weights(model)
+    with ExitStack() as stack, np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
+        if isinstance(points, TrainingSet):
+            require(batches in (None, points.batches), f"the data was prepared for {points.batches}, not {batches}")
+            data = points
+        else:
+            dataset = stack.enter_context(open_points(points, model.num_ftr))
+            data = stack.enter_context(prepare(dataset, model.engine, batches, all_columns=True))
+        if data.literal:
+            ship_class(model, data.rdd)
+        # The next mini-batch would move w again, so a run on them never ends early.
+        history = History() if batches else History(_has_vanished(data, model.reg_param, start))
+        model.w = start.copy()
+        try:
+            with suppress(_Ended):
+                yield TrainingRun(model, data, history)
+            history.finish()
+        except Diverged:
+            history.stop = "diverged"
+        finally:
+            model.w = history.w if history.stop in ("converged", "finished") else start
+        if history.stop == "diverged":
+            safe = min(step / 10, 1 / data.curvature(model.reg_param))
             noise = ". Near the optimum, mini-batches end above their start at any step: reset w to zeros"
-            raise SparkRidgeError(
+            raise Diverged(
                 f"training diverged at step {step:g}; try a smaller step, such as {safe:.2g}"
                 + (noise if batches and start.any() else "")
             )
-    return run
+
+
+def _has_vanished(data: TrainingSet, reg_param: float, start: Vector) -> Callable[[Vector], bool]:
+    _, mean, variance = data.engine.moments(View())
+    sizes = np.sqrt(variance + (mean + data.engine.origin) ** 2)
+    feature_sizes = np.hypot(sizes[:-1], np.sqrt(reg_param))
+    floor = VANISHED * feature_sizes * (sizes[-1] or np.linalg.norm(start * feature_sizes))
+    return lambda gradient: bool((abs(gradient) <= floor).all())

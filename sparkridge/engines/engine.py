@@ -1,7 +1,7 @@
 """What all engines share: their interface, and the objectives and runs that are built on it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -13,12 +13,12 @@ from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.losses import SPREAD, SQUARED, Loss
 from sparkridge.numerics.objective import Objective, evaluate
-from sparkridge.numerics.rows import Mask, Rows
+from sparkridge.numerics.rows import Mask
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.sums import LossSums, Moments, Points, View
 from sparkridge.numerics.tally import Tally
-from sparkridge.optimize.derivatives import largest_eigenvalue
-from sparkridge.optimize.driver import Evaluation, Probe, Run, lock_step
+from sparkridge.optimize.curvature import largest_eigenvalue
+from sparkridge.optimize.driver import Evaluation, Run, lock_step
 from sparkridge.readers.table import Layout
 
 # The driver's memory for the vectors of the runs that share passes. A single run may take up to MAX_RUN_BYTES.
@@ -60,9 +60,9 @@ class Engine(ABC):
     @abstractmethod
     def sums(self, points: Points, loss: Loss) -> LossSums: ...
 
+    @abstractmethod
     def covariance(self, view: View) -> Matrix:
         """Of the features, from one pass. It is meant for narrow data."""
-        raise NotImplementedError
 
     def scores(self, points: Points) -> list[Scores]:
         """How well each point predicts its view. Under squared loss the sums and moments tell."""
@@ -82,6 +82,10 @@ class Engine(ABC):
         coefficients[self.active] = w
         return coefficients
 
+    def intercept(self, w: Vector, b: float) -> float:
+        """In the input's own units, from the margin (x - origin).w + b."""
+        return float(b + self.origin[-1] - self.origin[:-1] @ w)
+
     def plain_objective(self, penalty: Vector | float, view: View) -> Objective:
         """The objective without an intercept, in the input's own units."""
         return Objective(view, penalty, anchor=-self.origin[:-1], base=-self.origin[-1])
@@ -99,18 +103,8 @@ class Engine(ABC):
         )
         return int(np.clip(RUN_BUDGET_BYTES // run_bytes, 1, MAX_RUNS_AT_ONCE))
 
-    def drive(self, runs: Sequence[Run], vectors: int, batch: Callable[[int], Rows] | None = None) -> None:
-        """Advance runs in lock-step. `batch` gives the rows of a mini-batch from its number."""
-
-        def answer(objectives: list[Objective], probes: list[Probe]) -> list[Evaluation | None]:
-            if batch:
-                objectives = [
-                    objective if probe.batch is None else replace(objective, view=View(batch(probe.batch)))
-                    for objective, probe in zip(objectives, probes, strict=True)
-                ]
-            return self.evaluate(objectives, [probe.w for probe in probes])
-
-        lock_step(runs, answer, self.runs_at_once(vectors))
+    def drive(self, runs: Sequence[Run], vectors: int) -> None:
+        lock_step(runs, self.evaluate, self.runs_at_once(vectors))
 
     def hessian_times(self, objective: Objective, vs: Sequence[Vector]) -> list[Vector]:
         """Products with the Hessian that `objective` has under squared loss, from one pass."""

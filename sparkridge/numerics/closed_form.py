@@ -10,6 +10,15 @@ from sparkridge.numerics.summary import stack_factor
 SINGULAR = 1e-12
 
 
+def least_squares(a: Matrix, b: Vector) -> tuple[Vector, int]:
+    """The shortest w that minimizes |a w - b|, and the rank of a, which has more rows than columns.
+
+    Unlike numpy.linalg.lstsq, it takes no column for zero because another is far larger.
+    """
+    width = a.shape[1]
+    return solve_ridge(np.linalg.qr(np.column_stack([a, b]), mode="r"), np.zeros(width), np.ones(width))
+
+
 def solve_ridge(factor: Matrix, penalty: Vector, metric: Vector) -> tuple[Vector, int]:
     """Minimize |Xw - t|^2 + sum(penalty * w^2), given the square triangular factor of [X t].
 

@@ -16,10 +16,9 @@ ROUNDING = 1e-12
 
 
 class Probe(NamedTuple):
-    """A point that is not an iterate: a line-search trial, or a step inside a mini-batch."""
+    """A point that is not an iterate, such as a line-search trial."""
 
     w: Vector
-    batch: int | None = None
 
 
 class Known(NamedTuple):
@@ -30,57 +29,66 @@ class Known(NamedTuple):
     gradient: Vector
 
 
-# An optimizer yields a point, and receives (cost, gradient) there, or None for an empty mini-batch.
+# An optimizer yields a point, and receives (cost, gradient) there.
 Request = Vector | Probe | Known
 Optimizer = Generator[Request, Any, None]
 
 
 @dataclass
-class Run:
-    """One optimizer on one objective. `w` is the best iterate so far, and `history` holds the cost of each."""
+class History:
+    """The cost of each iterate, the best iterate `w` so far, and why there are no more."""
 
-    optimizer: Optimizer
-    objective: Any = None
     is_optimal: Callable[[Vector], bool] = lambda gradient: False
-    history: list[float] = field(default_factory=list)
+    costs: list[float] = field(default_factory=list)
     w: Vector = field(default_factory=lambda: np.empty(0))
     cost: float = np.inf
     stop: Literal["converged", "finished", "diverged"] | None = None
 
-    def advance(self, request: Request, answer: Evaluation | None) -> Request | None:
-        """Record the answer to `request`, and return the next request unless the run is over."""
-        if isinstance(request, Known):
-            self._record(*request)
-        elif answer and not isinstance(request, Probe):
-            self._record(request, *answer)
-        if self.stop:
-            self.optimizer.close()
-            return None
-        try:
-            request = self.optimizer.send(answer)
-        except StopIteration:
-            # A rise on the way is not divergence: fixed-step CG often climbs before it falls.
-            start, end = self.history[0], self.history[-1]
-            self.stop = "diverged" if end > start * (1 + ROUNDING) else "finished"
-            return None
-        return self.advance(request, None) if isinstance(request, Known) else request
-
-    def _record(self, w: Vector, cost: float, gradient: Vector) -> None:
+    def record(self, w: Vector, cost: float, gradient: Vector) -> None:
         if not (np.isfinite(cost) and np.isfinite(gradient).all()):
             self.stop = "diverged"
             return
-        self.history.append(float(cost))
+        self.costs.append(float(cost))
         if self.is_optimal(gradient):
             self.stop = "converged"
         if cost < self.cost or self.stop:
             self.w, self.cost = w, float(cost)
 
+    def finish(self) -> None:
+        """A rise on the way is not divergence: fixed-step CG often climbs before it falls."""
+        self.stop = self.stop or ("diverged" if self.costs[-1] > self.costs[0] * (1 + ROUNDING) else "finished")
 
-Evaluate = Callable[[list[Any], list[Probe]], Sequence[Evaluation | None]]
+
+@dataclass
+class Run:
+    """One optimizer on one objective."""
+
+    optimizer: Optimizer
+    objective: Any = None
+    history: History = field(default_factory=History)
+
+    def advance(self, request: Request, answer: Evaluation | None) -> Request | None:
+        """Record the answer to `request`, and return the next request unless the run is over."""
+        if isinstance(request, Known):
+            self.history.record(*request)
+        elif answer and not isinstance(request, Probe):
+            self.history.record(request, *answer)
+        if self.history.stop:
+            self.optimizer.close()
+            return None
+        try:
+            request = self.optimizer.send(answer)
+        except StopIteration:
+            self.history.finish()
+            return None
+        return self.advance(request, None) if isinstance(request, Known) else request
+
+
+Evaluate = Callable[[list[Any], list[Vector]], Sequence[Evaluation | None]]
 
 
 def lock_step(runs: Sequence[Run], evaluate: Evaluate, at_once: int | None = None) -> None:
-    """Drive `runs` to their ends, `at_once` at a time. `evaluate(objectives, probes)` answers a whole round."""
+    """Drive `runs` to their ends, `at_once` at a time. `evaluate(objectives, points)` answers a whole round."""
     waiting = deque(runs)
     live: list[tuple[Run, Request]] = []
     with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
@@ -92,7 +100,7 @@ def lock_step(runs: Sequence[Run], evaluate: Evaluate, at_once: int | None = Non
 
 
 def _round(live: list[tuple[Run, Request]], evaluate: Evaluate) -> list[tuple[Run, Request]]:
-    probes = [request if isinstance(request, Probe) else Probe(np.asarray(request)) for _, request in live]
-    answers = evaluate([run.objective for run, _ in live], probes)
+    points = [request.w if isinstance(request, Probe) else np.asarray(request) for _, request in live]
+    answers = evaluate([run.objective for run, _ in live], points)
     moved = [(run, run.advance(request, answer)) for (run, request), answer in zip(live, answers, strict=True)]
     return [(run, request) for run, request in moved if request is not None]

@@ -1,11 +1,12 @@
-"""Optimizers for convex objectives that choose their own step, and the lecture's decaying one."""
+"""Optimizers for convex objectives that choose their own step, and the lecture's descent on a schedule."""
 
 from collections import deque
+from collections.abc import Iterable
 
 import numpy as np
 
-from sparkridge.optimize.algorithms import Pairs, remember, two_loop_recursion
 from sparkridge.optimize.driver import ROUNDING, Known, Optimizer, Probe, Vector
+from sparkridge.optimize.two_loop import Pairs, remember, two_loop_recursion
 
 LINE_SEARCH_TRIALS = 30
 
@@ -62,9 +63,13 @@ def line_search_lbfgs(w: Vector, iterations: int, memory: int = 10) -> Optimizer
         w, cost, gradient = next_w, next_cost, next_gradient
 
 
+def scheduled_descent(w: Vector, steps: Iterable[float]) -> Optimizer:
+    for step in steps:
+        _, gradient = yield w
+        w = w - step * gradient
+    yield w
+
+
 def decaying_descent(w: Vector, step: float, iterations: int) -> Optimizer:
     """The lecture's step / (n * sqrt(i)) on the summed gradient. The gradient here is the mean, so n cancels."""
-    for i in range(1, iterations + 1):
-        _, gradient = yield w
-        w = w - step / np.sqrt(i) * gradient
-    yield w
+    return scheduled_descent(w, (step / np.sqrt(i) for i in range(1, iterations + 1)))

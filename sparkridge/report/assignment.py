@@ -3,16 +3,20 @@
 import json
 import shutil
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import typst
+from matplotlib.figure import Figure
 
+from sparkridge.assignment.digits import SIGNIFICANT, last_digit, shown
 from sparkridge.outputs import atomic
 from sparkridge.readers.roles import listed
-from sparkridge.report.convergence import METHODS, RESULTS_VERSION, communication_figure, convergence_figure
+from sparkridge.report.results_file import METHODS, VERSION
 from sparkridge.report.style import save_figure
 from sparkridge.report.text import gaps_text, number, printable, table
 
@@ -25,38 +29,84 @@ def describe_data(results: dict[str, Any]) -> str:
     data = results["data"]
     return printable(
         f"  {data['train']}: {data['rows']:,} rows{gaps_text(data)}; label: {data['label']}; "
-        f"{data['features']:,} features from: {listed(data['columns'])}; engine: {results['engine']}"
+        f"features: {data['features']:,} from {listed(data['columns'])}; engine: {results['engine']}"
     )
+
+
+def _start(results: dict[str, Any]) -> float:
+    return float(next(method["history"][0] for method in results["methods"].values() if method["history"]))
+
+
+def _speeds(results: dict[str, Any]) -> dict[str, tuple[bool, float]]:
+    """For each method that did not diverge: when it reached the optimum, or else where it ended."""
+    return {
+        name: (True, shown(method["final_objective"], _start(results)))
+        if method["reached_at"] is None
+        else (False, method["reached_at"])
+        for name, method in results["methods"].items()
+        if method["history"]
+    }
 
 
 def ranking(results: dict[str, Any]) -> list[str]:
-    """The methods that did not diverge, fastest first: by when they reached the optimum, else by their gap."""
-    methods = {name: method for name, method in results["methods"].items() if method["history"]}
-    return sorted(
-        methods,
-        key=lambda name: (methods[name]["reached_at"] is None, methods[name]["reached_at"], methods[name]["gap"]),
-    )
+    speeds = _speeds(results)
+    return sorted(speeds, key=speeds.__getitem__)
+
+
+def speed_verdict(results: dict[str, Any]) -> str:
+    speeds = _speeds(results)
+    fell_short, figure = best = min(speeds.values())
+    *others, last = [METHODS[name][0] for name, speed in speeds.items() if speed == best]
+    names = " and ".join(filter(None, [", ".join(others), last]))
+    if fell_short:
+        return f"No method converged; {names} ended lowest."
+    if not figure:
+        return "No method had anything to do, since w = 0 is the optimum."
+    return f"{names} converged {'equally fast' if others else 'fastest'}."
+
+
+def _rmse(entry: dict[str, Any]) -> str:
+    return number(entry["test_rmse"], "#.6g")
+
+
+def baseline_verdict(results: dict[str, Any]) -> str | None:
+    """Words for when no model beats the mean. The missing intercept is blamed only if adding one mends it."""
+    baseline, free = results["baseline"], results["with_intercept"]
+    errors = [entry["test_rmse"] for entry in (results["closed_form"], *results["methods"].values())]
+    if baseline["test_rmse"] is None or min(error for error in errors if error is not None) <= baseline["test_rmse"]:
+        return None
+    loses = f"Every model loses to predicting the mean label, {baseline['mean']:.4g}, on the test set."
+    if free["test_rmse"] < baseline["test_rmse"]:
+        return (
+            f"{loses} The cause is that Eq. 2 has no intercept, so the features must stand in for that mean. "
+            f"The same ridge regression with an intercept has a test RMSE of {_rmse(free)}."
+        )
+    return f"{loses} Eq. 2 has no intercept, but with one the test RMSE is still {_rmse(free)}."
 
 
 def results_table(results: dict[str, Any]) -> str:
-    closed, check = results["closed_form"], results["gradient_check"]
+    closed, check, start = results["closed_form"], results["gradient_check"], _start(results)
 
-    def gap(value: float | None) -> str:
-        return "rounding" if value is not None and value <= 1e-14 * closed["objective"] else number(value, ".1e")
+    def objective(value: float | None) -> str:
+        return number(value and shown(value, start), f"#.{SIGNIFICANT}g")
 
-    rows = [["Method", "Best step", "Objective", "Gap", "Test RMSE"]]
-    rows.append(
-        [f"Optimum ({closed['method']})", "", number(closed["objective"], ".10g"), "", number(closed["test_rmse"])]
-    )
+    def ending(final: float | None, smallest: float | None) -> list[str]:
+        gap = None if final is None else shown(final, start) - shown(closed["objective"], start)
+        return [objective(final), number(gap, ".1e" if gap else "g"), objective(smallest)]
+
+    rows = [["Method", "Best step", "Final objective", "Gap", "Smallest objective", "Test RMSE"]]
+    rows.append([f"Optimum ({closed['method']})", "", objective(closed["objective"]), "", "", _rmse(closed)])
     for name, method in results["methods"].items():
         step = number(method["best_step"], "g") if method["history"] else "diverged"
-        figures = number(method["objective"], ".10g"), gap(method["gap"]), number(method["test_rmse"])
-        rows.append([METHODS[name][0], step, *figures])
+        rows.append([METHODS[name][0], step, *ending(method["final_objective"], method["objective"]), _rmse(method)])
     for name, method in results.get("lecture", {}).get("methods", {}).items():
-        last = method["history"][-1]
-        figures = number(last, ".10g"), gap(last - closed["objective"]), ""
-        rows.append([f"{METHODS[name][0]} (approximate)", number(method["step"], "g"), *figures])
-    lines = [table(rows), "", f"Fastest convergence: {METHODS[ranking(results)[0]][0]}"]
+        figures = ending(method["history"][-1], min(method["history"]))
+        rows.append([f"{METHODS[name][0]} (approximate)", number(method["step"], "g"), *figures, ""])
+    if results["data"]["test"]:
+        rows.append(["Predicting the mean", "", "", "", "", _rmse(results["baseline"])])
+    lines = [table(rows), "", speed_verdict(results)]
+    if verdict := baseline_verdict(results):
+        lines.append(verdict)
     lines.append(f"Gradient check: passed, with a largest relative error of {check['max_relative_error']:.1e}")
     if agreement := results["agreement"]:
         difference, count = agreement["max_relative_difference"], agreement["rows"]
@@ -72,15 +122,14 @@ def results_table(results: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def write_outputs(results: dict[str, Any], folder: Path) -> list[Path]:
+def write_outputs(results: dict[str, Any], figures: Mapping[str, Figure], folder: Path) -> list[Path]:
     """Everything is made first and only then moved into place, so a failure leaves the earlier set whole."""
-    results = {"version": RESULTS_VERSION, **results, "ranking": ranking(results)}
+    results = {"version": VERSION, **results, "ranking": ranking(results)}
     with tempfile.TemporaryDirectory() as name, ExitStack() as moves:
         scratch = Path(name)
         (scratch / "results.json").write_text(json.dumps(results, indent=1, allow_nan=False))
-        save_figure(convergence_figure(results), scratch / "convergence.png")
-        if "lecture" in results:
-            save_figure(communication_figure(results), scratch / "communication.png")
+        for name, figure in figures.items():
+            save_figure(figure, scratch / name)
         _typeset(results, scratch)
         made = [name for name in OUTPUTS if (scratch / name).exists()]
         for name in made:
@@ -90,11 +139,32 @@ def write_outputs(results: dict[str, Any], folder: Path) -> list[Path]:
     return [folder / name for name in made]
 
 
+def _as_shown(start: float, entry: dict[str, Any]) -> dict[str, Any]:
+    """The template takes each gap from the objectives as it prints them, so that a reader can do the same."""
+    rounded: dict[str, Any] = {
+        key: shown(entry[key], start) for key in ("objective", "final_objective") if entry.get(key) is not None
+    }
+    if "history" in entry:
+        rounded["history"] = [shown(cost, start) for cost in entry["history"]]
+    return entry | rounded
+
+
 def _typeset(results: dict[str, Any], folder: Path) -> None:
     """Values reach the template as JSON, never as markup, so a user's text stays text."""
-    closed = results["closed_form"] | {"w": results["closed_form"]["w"][:COEFFICIENTS_SHOWN]}
-    titles = {name: title for name, (title, _) in METHODS.items()}
-    (folder / "values.json").write_text(json.dumps(results | {"closed_form": closed, "titles": titles}))
+    start = _start(results)
+    values = json.loads(json.dumps(results), object_hook=partial(_as_shown, start))
+    del values["closed_form"]["w"][COEFFICIENTS_SHOWN:]
+    values |= {
+        "titles": {name: title for name, (title, _) in METHODS.items()},
+        "digits": SIGNIFICANT,
+        "start": shown(start, start),
+        "last_digit": last_digit(results["closed_form"]["objective"], start),
+        "baseline_verdict": baseline_verdict(results),
+        "speed_verdict": speed_verdict(results),
+    }
+    (folder / "values.json").write_text(json.dumps(values))
     for name in ("report.typ", "numbers.typ"):
         (folder / name).write_bytes(resources.files(__package__).joinpath(name).read_bytes())
-    typst.compile(folder / "report.typ", folder / "report.pdf", ignore_system_fonts=True)
+    # Looking through the system's fonts takes time, and only a name in another script needs them.
+    names = "".join(filter(None, [results["settings"]["author"], results["data"]["train"], results["data"]["test"]]))
+    typst.compile(folder / "report.typ", folder / "report.pdf", ignore_system_fonts=names.isascii())

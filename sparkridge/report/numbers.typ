@@ -23,14 +23,21 @@
 
 #let counted(n, noun) = count(n) + " " + noun + if n != 1 { "s" }
 
-#let ruled(header, rows, first: right) = align(center, block(breakable: rows.len() > 30, table(
-  columns: header.len(),
-  align: (first,) + (right,) * (header.len() - 1),
-  stroke: none,
-  inset: (x: 8pt, y: 2.6pt),
-  table.hline(stroke: 0.8pt),
-  table.header(..header),
-  table.hline(stroke: 0.4pt),
-  ..rows.flatten(),
-  table.hline(stroke: 0.8pt),
-)))
+// A table too wide for the page gets smaller type, so that no number breaks over two lines.
+#let ruled(header, rows, first: right) = context {
+  let drawn(factor) = {
+    set text(size: 9.5pt * factor)
+    table(
+      columns: header.len(),
+      align: (first,) + (right,) * (header.len() - 1),
+      stroke: none,
+      inset: (x: 8pt * factor, y: 2.6pt),
+      table.hline(stroke: 0.8pt),
+      table.header(..header),
+      table.hline(stroke: 0.4pt),
+      ..rows.flatten(),
+      table.hline(stroke: 0.8pt),
+    )
+  }
+  align(center, block(breakable: rows.len() > 30, drawn(calc.min(1, 16.2cm / measure(drawn(1)).width))))
+}

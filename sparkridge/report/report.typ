@@ -3,24 +3,27 @@
 #let run = json("values.json")
 #let (data, settings, methods, titles) = (run.data, run.settings, run.methods, run.titles)
 #let (closed, check) = (run.closed_form, run.gradient_check)
-#let in-text(name) = if name == "lbfgs" { titles.at(name) } else { lower(titles.at(name).first()) + titles.at(name).slice(1) }
 #let file(path) = raw(path.split("/").slice(-calc.min(2, path.split("/").len())).join("/"))
-// A gap at or below this is the objective's own rounding.
-#let rounding = 1e-14 * closed.objective
-#let gap(x) = if x == none [–] else if x <= rounding [rounding] else { scientific(x) }
+#let objective(x) = significant(x, run.digits)
+#let gap(x) = if x == none [–] else { scientific(x - closed.objective) }
+#let share = [#calc.round(100 * settings.fraction, digits: 6)%]
+#let rmse(entry) = significant(entry.test_rmse, 6)
 
-#set document(title: "Optimization for ridge regression")
+#set document(title: "Optimization for ridge regression", author: if settings.author == none { () } else { settings.author })
 #set page(paper: "a4", margin: (x: 2.3cm, y: 2.2cm), numbering: "1")
 #set text(font: "New Computer Modern", size: 10.5pt)
 #set par(justify: true)
 #show heading: set block(above: 1.5em, below: 0.9em)
 #show heading: set text(size: 12pt)
-#show table: set text(size: 9.5pt)
 
 #align(center)[
   #text(18pt, weight: "bold")[Optimization for ridge regression] \
   #v(0.2em)
   Gradient descent, conjugate gradient, L-BFGS and mini-batch L-BFGS on Spark
+  #if settings.author != none [
+
+    #settings.author
+  ]
 ]
 
 = Summary
@@ -30,20 +33,27 @@ The training set, #file(data.train), has $N =$ #count(data.rows) samples of $M =
 #if data.synthetic [*The data is synthetic*: it imitates word2vec features of reviews.]
 #if data.dropped_rows > 0 [#count(data.dropped_rows) rows with missing cells were dropped.]
 #if data.filled_cells > 0 [#count(data.filled_cells) missing cells were filled with their columns' means.]
-The model has no intercept, $lambda =$ #short(settings.reg_param), and every run starts from $w = 0$.
-The fastest method was *#in-text(run.ranking.first())*.
+The model has no intercept, $lambda =$ #short(settings.reg_param), and every run starts from $w = 0$, where
+the objective is #objective(run.start).
+*#run.speed_verdict*
 
 #ruled(
-  ([Method], [Best step], [Objective], [Gap to optimum], [Test RMSE]),
+  ([Method], [Best step], [Final objective], [Gap], [Smallest objective], [Test RMSE]),
   (
-    ([Optimum (#closed.method)], [], significant(closed.objective, 10), [], significant(closed.test_rmse, 6)),
+    ([Optimum], [], objective(closed.objective), [], [], rmse(closed)),
     ..methods.pairs().map(((name, m)) => (
       titles.at(name), if m.best_step == none [diverged] else { short(m.best_step) },
-      significant(m.objective, 10), gap(m.gap), significant(m.test_rmse, 6),
+      objective(m.final_objective), gap(m.final_objective), objective(m.objective), rmse(m),
     )),
+    ..if data.test != none { (([Predicting the mean], [], [], [], [], rmse(run.baseline)),) },
   ),
   first: left,
 )
+
+A gap is the final objective less the optimum, in the #run.digits digits shown.
+#if closed.objective == 0 [The fit is perfect, so an objective below #scientific(run.last_digit) is shown as 0.]
+#if data.test != none [A method's test RMSE is that of its iterate with the smallest objective.]
+#run.baseline_verdict
 
 = Question 1. The objective and its gradient
 
@@ -60,7 +70,7 @@ $ E(w) = 1 / (2 N) sum_(i=1)^N (w^T x_i - t_i)^2 + lambda / 2 norm(w)^2, wide
     To try many steps quickly, one pass reduced the data to the triangular factor $R$ of $[X med t]$. Since
     $norm(X w - t) = norm(R (w, -1))$, the factor gives the same objective and gradient.
   ] else [To try many steps quickly, training computed the same sums by matrix products on blocks of rows.]
-  On #count(run.agreement.rows) rows, the methods' best objectives agree with `cost_grad_rdd` to a relative
+  On #count(run.agreement.rows) rows, the methods' smallest objectives agree with `cost_grad_rdd` to a relative
   difference of #scientific(run.agreement.max_relative_difference).
 ]
 
@@ -69,19 +79,26 @@ $ E(w) = 1 / (2 N) sum_(i=1)^N (w^T x_i - t_i)^2 + lambda / 2 norm(w)^2, wide
 $ (partial E) / (partial w_i) approx (E(w + epsilon e_i) - E(w)) / epsilon $
 
 I compared both sides at a random $w$, on #count(check.rows) random rows, for
-#if check.coordinates.len() == data.features [all #count(data.features)] else [#check.coordinates.len() random]
-coordinates, with $epsilon$ scaled to each feature. The largest relative error is
+#if check.coordinates.len() == data.features [every coordinate,] else [#check.coordinates.len() random coordinates,]
+with $epsilon$ scaled to each feature. The largest relative error is
 *#scientific(check.max_relative_error)*, within the tolerance of #scientific(check.tolerance, digits: 1), so the
-gradient is right. A derivative near zero is judged against the smallest that the formula can resolve.
-The worst coordinates are:
+gradient is right. The relative error is the distance between the two sides, divided by the scale
+$max(abs("gradient"), 10^(-9) E(w) slash epsilon)$, where $E(w) =$ #significant(check.objective, 5). The second term
+keeps floating-point error in $E$ from failing a small gradient. The worst coordinates are:
 
-#ruled(
-  ($i$, $epsilon$, [Gradient], [Finite difference], [Relative error]),
-  range(check.coordinates.len()).sorted(key: k => -check.relative_errors.at(k)).slice(0, calc.min(4, check.coordinates.len())).map(k => (
-    str(check.coordinates.at(k)), scientific(check.epsilon.at(k)), significant(check.analytic.at(k), 8),
-    significant(check.numeric.at(k), 8), scientific(check.relative_errors.at(k)),
-  )),
-)
+#{
+  let worst = range(check.coordinates.len()).sorted(key: k => -check.relative_errors.at(k))
+  worst = worst.slice(0, calc.min(4, worst.len()))
+  // Enough digits for the two sides to differ in four of them.
+  let digits = calc.min(4 - calc.floor(calc.log(calc.max(check.relative_errors.at(worst.last()), 1e-11))), 15)
+  ruled(
+    ($i$, $epsilon$, [Gradient], [Finite difference], [Scale], [Relative error]),
+    worst.map(k => (
+      str(check.coordinates.at(k)), scientific(check.epsilon.at(k)), significant(check.analytic.at(k), digits),
+      significant(check.numeric.at(k), digits), significant(check.scales.at(k), 4), scientific(check.relative_errors.at(k)),
+    )),
+  )
+}
 
 = Question 3. The closed form
 
@@ -89,7 +106,7 @@ $ w^* = (lambda N I + X^T X)^(-1) X^T t $
 
 #if closed.method == "closed form" [
   Each partition reduces its rows to a triangular factor, and the driver merges the factors. As $R^T R$ holds both
-  $X^T X$ and $X^T t$, back-substitution then gives $w^*$, after one pass and without collecting any row.
+  $X^T X$ and $X^T t$, the formula is solved on $R$, after one pass and without collecting any row.
   #if closed.rank < data.features and settings.reg_param == 0 [
     The problem is singular, of rank #closed.rank, so this is the solution of minimum norm.
   ]
@@ -97,8 +114,8 @@ $ w^* = (lambda N I + X^T X)^(-1) X^T t $
   This data is too wide to factor, so $w^*$ comes from linear conjugate gradients, run to convergence on the same
   linear system.
 ]
-The global minimum is $E(w^*) =$ *#significant(closed.objective, 10)*#if closed.test_rmse != none [, and the test
-RMSE is #significant(closed.test_rmse, 6)].
+The global minimum is $E(w^*) =$ *#objective(closed.objective)*#if closed.test_rmse != none [, and the test
+RMSE is #rmse(closed), against #rmse(run.baseline) for predicting the mean].
 
 #block(sticky: true, if closed.w.len() < data.features [
   These are the first #closed.w.len() entries of $w^*$; `results.json` has all.
@@ -121,16 +138,21 @@ RMSE is #significant(closed.test_rmse, 6)].
 #let steps(name, iterations) = {
   let m = methods.at(name)
   block(sticky: true, if m.best_step == none [Every step that I tried diverged.] else [
-    The best step is #box[$alpha =$ *#short(m.best_step)*], and its smallest objective in #iterations iterations is
-    *#significant(m.objective, 10)*#if m.gap > rounding [, which is #gap(m.gap) above the optimum] else [, the
-    optimum to rounding].
-    #if m.status == "converged" [Its gradient vanished after #counted(m.history.len() - 1, "iteration"), which ended the run.]
+    The best step is #box[$alpha =$ *#short(m.best_step)*].
+    #if m.status == "converged" [
+      Its gradient vanished after #(m.history.len() - 1) of the #iterations iterations, at the objective
+    ] else [After #counted(iterations, "iteration") its objective is]
+    *#objective(m.final_objective)*, a gap of #gap(m.final_objective) to the optimum, #objective(closed.objective).
+    #if m.objective == m.final_objective [That is also the smallest objective that it obtained.] else [
+      The smallest that it obtained is *#objective(m.objective)*, at iteration #m.smallest_at.
+    ]
   ])
+  let iteration(k) = if k == none [–] else { str(k) }
   ruled(
-    ([Step $alpha$], [Smallest objective], [Gap to optimum], [Gap cut $10^6$-fold at]),
+    ([Step $alpha$], [Final objective], [Gap], [Smallest objective], [at $k$], [Gap cut $10^6$-fold at $k$]),
     m.steps.map(s => {
-      let objective = if s.objective == none [diverged] else { significant(s.objective, 10) }
-      let row = (short(s.step), objective, gap(s.gap), if s.reached_at == none [–] else [iteration #s.reached_at])
+      let final = if s.final_objective == none [diverged] else { objective(s.final_objective) }
+      let row = (short(s.step), final, gap(s.final_objective), objective(s.objective), iteration(s.smallest_at), iteration(s.reached_at))
       if s.step == m.best_step { row.map(strong) } else { row }
     }),
   )
@@ -142,8 +164,9 @@ $ w_(k+1) = w_k - alpha nabla E(w_k) $
 
 The Hessian's largest eigenvalue is about $L =$ #significant(run.curvature, 4), so steps below
 $2 slash L =$ #significant(2 / run.curvature, 3) are stable. In all the tables, a run has _diverged_ if it overflowed
-or ended above its start, and the last column tells when its gap fell to a millionth of the starting gap. Among steps
-that tie, the best is the one that got there first.
+or ended above its start. The best step has the smallest final objective, and among steps that tie, it is the one that
+got there first. The last column tells at which iteration $k$ the gap fell to a millionth of the #gap(run.start)
+that it starts at.
 
 #steps("gd", settings.iterations)
 
@@ -159,44 +182,42 @@ With a fixed step and no restart the directions are not exactly conjugate, and t
 
 $ w_(k+1) = w_k - alpha H_k nabla E(w_k), wide s_k = w_(k+1) - w_k, wide y_k = nabla E(w_(k+1)) - nabla E(w_k) $
 
-The two-loop recursion applies $H_k$, an estimate of the inverse Hessian, from the last $m = 10$ pairs $(s_i, y_i)$.
+The two-loop recursion applies $H_k$, an estimate of the inverse Hessian, from the last $m =$ #settings.memory pairs $(s_i, y_i)$.
 The first direction is $-nabla E(w_0)$, and a pair is skipped unless $s_i^T y_i > 0$.
 #steps("lbfgs", settings.iterations)
 
 = Question 7. Mini-batch L-BFGS
 
-Each iteration draws a mini-batch of 10% of the rows, takes 10 steps of L-BFGS on it from an empty memory, and then
+Each iteration draws a mini-batch of #share of the rows, takes #settings.inner_iterations steps of L-BFGS on it from an empty memory, and then
 measures the objective on all the data. Every step size sees the same mini-batches.
-#steps("batch_lbfgs", 20)
+#steps("batch_lbfgs", settings.batches)
 
 = Question 8. Which converges fastest
 
 #figure(
   image("convergence.png", width: 100%),
   caption: [Each method at its best step. The objective flattens at the optimum, so the right panel shows what is
-    left above it. A dot marks the end of a run.],
+    left above it. A dot marks the end of a run, and a gap below #scientific(run.last_digit, digits: 1) is drawn at that level.],
 )
 
+*#run.speed_verdict*
 #{
-  let (first, ..others) = run.ranking
-  let best = methods.at(first)
-  [*#titles.at(first) converged fastest.* ]
-  if best.reached_at == none [No method cut its gap a millionfold, and this one came closest, to #gap(best.gap). ] else if best.reached_at == 0 [
-    But $w = 0$ is the optimum already, so there was nothing to do. ] else [
-    It cut the gap to a millionth of its start in #counted(best.reached_at, "iteration"). ]
-  for name in others {
+  let best = methods.at(run.ranking.first())
+  for name in if best.reached_at == 0 { () } else { run.ranking } {
     let m = methods.at(name)
     if m.reached_at != none [
-      #titles.at(name) needed #m.reached_at#if m.reached_at > best.reached_at and best.reached_at > 0 [, or #fixed(m.reached_at / best.reached_at, 1) times as many]. ] else [
-      #titles.at(name) was still #gap(m.gap) above the optimum after #counted(m.history.len() - 1, "iteration")#if best.gap > rounding [, a gap
-      #significant(m.gap / best.gap, 2) times as large]. ]
+      #titles.at(name) cut its gap to a millionth of the start in #counted(m.reached_at, "iteration")#if m.reached_at > best.reached_at [, or #fixed(m.reached_at / best.reached_at, 1) times as many]. ] else [
+      #titles.at(name) ended #gap(m.final_objective) above the optimum, after #counted(m.history.len() - 1, "iteration"). ]
   }
+  if best.reached_at == none [
+    None cut its gap a millionfold. That takes more iterations, a better step, or features of more similar scale.
+  ]
 }
 
-Gradient descent must keep its step below $2 slash L$, so it crawls along directions of low curvature. Conjugate
+Gradient descent is stable only for steps below $2 slash L$, so it is slow along any direction of low curvature. Conjugate
 gradient carries momentum along those directions, and L-BFGS estimates the curvature and rescales them. All three
-cost one pass over the data for each iteration. An iteration of mini-batch L-BFGS is ten steps on a tenth of the rows:
-the same arithmetic, but ten rounds of communication. It fits each batch rather than the whole data, so on noisy
+cost one pass over the data for each iteration. An iteration of mini-batch L-BFGS is #settings.inner_iterations steps on #share of the rows,
+each with a round of communication. It fits each batch rather than the whole data, so on noisy
 labels it levels off at the batches' sampling noise.
 
 #if "lecture" in run [
@@ -207,11 +228,11 @@ labels it levels off at the batches' sampling noise.
   gradient steps inside each partition between averagings. All three are approximate.
 
   #ruled(
-    ([Method], [Step], [Rounds], [Objective], [Gap to optimum]),
-    run.lecture.methods.pairs().map(((name, m)) => (
-      titles.at(name), short(m.step), str(m.history.len() - 1), significant(m.history.last(), 10),
-      gap(m.history.last() - closed.objective),
-    )),
+    ([Method], [Step], [Rounds], [Final objective], [Gap]),
+    ((([Optimum], [], [], objective(closed.objective), []),) + run.lecture.methods.pairs().map(((name, m)) => (
+      titles.at(name), short(m.step), str(m.history.len() - 1), objective(m.history.last()),
+      gap(m.history.last()),
+    ))),
     first: left,
   )
 

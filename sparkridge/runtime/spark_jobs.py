@@ -133,7 +133,7 @@ def shared(context: SparkContext, value: T) -> Iterator[Callable[[], T]]:
 
 
 @contextmanager
-def cached(rdd: RDD) -> Iterator[RDD]:
+def cached(rdd: Any) -> Iterator[Any]:
     """Cache an RDD for a while, unless its owner has."""
     if rdd.is_cached:
         yield rdd

@@ -70,9 +70,9 @@ def _run_locally(
                 require(mixed[weights > 0].all(), "a partition has only one class, so divide can't solve it; use auto")
             runs = {i: make_run(objectives[i], starts[i]) for i in np.flatnonzero(weights).tolist()}
             sums_at = partial(loss_sums, own, loss=loss)
-            lock_step(list(runs.values()), lambda asked, probes: evaluate(sums_at, asked, [p.w for p in probes]))  # noqa: B023
+            lock_step(list(runs.values()), partial(evaluate, sums_at))
             for i, run in runs.items():
-                sums.total[i] += weights[i] * run.w
+                sums.total[i] += weights[i] * run.history.w
             sums.weight += weights
             sums.partitions += bool(runs)
     return sums

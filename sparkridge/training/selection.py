@@ -12,7 +12,6 @@ from sparkridge.numerics.block import Vector
 from sparkridge.numerics.objective import points_of
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.sums import View
-from sparkridge.optimize.steps import rounded
 from sparkridge.training.options import Options
 from sparkridge.training.problem import NARROW, Problem
 from sparkridge.training.solvers import VECTORS, Job, Solution, solve, solver_name
@@ -35,6 +34,11 @@ class Selection:
     baseline_loss: float
     losses: dict[float, float]  # The mean held-out loss of each lambda that was tried.
     converged: bool = True  # Whether every fit that could have changed the choice did.
+
+
+def rounded(value: float) -> float:
+    """To the three digits that a person would type."""
+    return float(f"{value:.3g}")
 
 
 def _curvatures(problem: Problem) -> Vector:

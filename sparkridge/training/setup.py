@@ -105,9 +105,9 @@ class Setup:
 
     def model(self, solution: Solution, view: View, reg_param: float) -> Model:
         engine = self.engine
-        intercept = solution.b + engine.origin[-1] - engine.origin[:-1] @ solution.w if self.options.intercept else 0.0
+        intercept = engine.intercept(solution.w, solution.b) if self.options.intercept else 0.0
         inputs = engine.layout, self.plan.maps[view.feature_map], unnamed_columns(self.dataset)
-        return Model(engine.spread_out(solution.w), float(intercept), *inputs, engine.loss.name, reg_param)
+        return Model(engine.spread_out(solution.w), intercept, *inputs, engine.loss.name, reg_param)
 
 
 def _has_both_classes(problem: Problem) -> bool:

@@ -14,9 +14,8 @@ from sparkridge.errors import require
 from sparkridge.numerics.block import Vector
 from sparkridge.numerics.losses import SQUARED
 from sparkridge.numerics.objective import Objective
-from sparkridge.optimize.algorithms import gradient_descent
-from sparkridge.optimize.driver import Run
-from sparkridge.optimize.solvers import decaying_descent, line_search_lbfgs, linear_cg
+from sparkridge.optimize.driver import History, Run
+from sparkridge.optimize.solvers import decaying_descent, line_search_lbfgs, linear_cg, scheduled_descent
 from sparkridge.training.local import average_local_runs
 from sparkridge.training.options import Options
 from sparkridge.training.problem import Problem
@@ -81,12 +80,12 @@ def exact_run(method: str, tolerance: float, iterations: int | None, objective: 
         optimizer = linear_cg(v, iterations or EXACT_ITERATIONS, tolerance * objective.reach, objective.reach)
     else:
         optimizer = line_search_lbfgs(v, iterations or EXACT_ITERATIONS)
-    return Run(optimizer, objective, _small_gradient(objective, tolerance))
+    return Run(optimizer, objective, History(_small_gradient(objective, tolerance)))
 
 
 def _solution(run: Run) -> Solution:
-    w, b = run.objective.model(run.w)
-    return Solution(w, b, converged=run.stop == "converged")
+    w, b = run.objective.model(run.history.w)
+    return Solution(w, b, converged=run.history.stop == "converged")
 
 
 def _objectives(jobs: Sequence[Job]) -> list[Objective]:
@@ -120,13 +119,14 @@ def _decaying_descent(engine: Engine, jobs: Sequence[Job], options: Options) -> 
         Run(
             decaying_descent(np.zeros(objective.size), step, iterations),
             objective,
-            _small_gradient(objective, options.tolerance),
+            History(_small_gradient(objective, options.tolerance)),
         )
         for objective in objectives
     ]
     engine.drive(runs, VECTORS["gd"])
     require(
-        all(run.stop != "diverged" for run in runs), f"gradient descent diverged at step {step:g}; try a smaller one"
+        all(run.history.stop != "diverged" for run in runs),
+        f"gradient descent diverged at step {step:g}; try a smaller one",
     )
     return list(map(_solution, runs))
 
@@ -145,7 +145,7 @@ def _divide_and_conquer(engine: BlockEngine, jobs: Sequence[Job], options: Optio
 
 
 def local_steps(step: float, objective: Objective, v: Vector) -> Run:
-    return Run(gradient_descent(v, step, LOCAL_STEPS), objective)
+    return Run(scheduled_descent(v, [step] * LOCAL_STEPS), objective)
 
 
 def _local_updates(engine: BlockEngine, jobs: Sequence[Job], options: Options) -> list[Solution]:

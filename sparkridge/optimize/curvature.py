@@ -1,4 +1,4 @@
-"""What gradients alone can tell: whether they are right, and how curved the objective is."""
+"""How curved an objective is, from products with its Hessian alone."""
 
 from collections.abc import Callable
 
@@ -7,14 +7,6 @@ import numpy as np
 from sparkridge.optimize.driver import Vector
 
 POWER_ITERATIONS = 30
-
-
-def relative_errors(analytic: Vector, numeric: Vector, cost: float, epsilon: Vector) -> Vector:
-    """Forward differences can't resolve a derivative near zero, so that is judged against one that they can."""
-    resolvable = 1e-9 * cost / epsilon
-    return np.nan_to_num(
-        abs(analytic - numeric) / np.max([abs(analytic), abs(numeric), resolvable], axis=0), nan=np.inf
-    )
 
 
 def largest_eigenvalue(times: Callable[[Vector], Vector], size: int) -> float:
