@@ -2,16 +2,23 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 # spark-submit finds its Python, and PySpark, through PATH.
 RUN := PATH="$(BIN):$$PATH" SPARK_LOCAL_IP=127.0.0.1
+WEED := $(CURDIR)/.venv/seaweedfs/bin/weed
 SUBMISSION := linear_regression.py train_linear_regression.py plot_convergence.py sparkridge data \
 	readme.txt requirements.txt
 
-.PHONY: run test lint check-install bench submission java
+.PHONY: run test test-cluster test-s3 lint check-install bench submission java
 
 run: .venv/installed
 	$(RUN) spark-submit train_linear_regression.py $(ARGS)
 
 test: .venv/installed
 	$(RUN) pytest $(ARGS)
+
+test-cluster: .venv/installed
+	$(RUN) pytest -m cluster tests/test_cluster.py $(ARGS)
+
+test-s3: .venv/installed $(WEED)
+	$(RUN) pytest -m s3 tests/test_s3.py --weed=$(WEED) $(ARGS)
 
 lint: .venv/installed
 	$(RUN) pip install --quiet ruff mypy import-linter
@@ -23,7 +30,7 @@ lint: .venv/installed
 check-install: .venv/installed
 	$(RUN) bash tests/check_install.sh
 
-bench: .venv/installed
+bench: .venv/installed $(if $(filter s3 shapes,$(ARGS)),$(WEED))
 	$(RUN) python -m benchmarks.run $(ARGS)
 
 submission:
@@ -35,6 +42,10 @@ submission:
 java:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: run make PYTHON=python3.11")'
 	@$(PYTHON) -I sparkridge/runtime/java.py
+
+$(WEED): | .venv/installed
+	@command -v micromamba >/dev/null || { echo "micromamba is needed, to install SeaweedFS from conda-forge"; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/seaweedfs --channel conda-forge seaweedfs
 
 .venv/installed: requirements.txt | java
 	$(PYTHON) -m venv .venv

@@ -61,7 +61,9 @@ def communication_figure(results: dict[str, Any]) -> Figure:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="the results.json of train_linear_regression.py")
+    parser.add_argument(
+        "results", type=lambda name: Path(name).expanduser(), help="the results.json of train_linear_regression.py"
+    )
     parser.add_argument("--out", metavar="FILE", help="default: convergence.png beside the results")
     arguments = parser.parse_args()
     out = arguments.out or arguments.results.with_name("convergence.png")

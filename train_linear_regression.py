@@ -76,7 +76,7 @@ def main() -> None:
     if arguments.lecture:
         figures["communication.png"] = communication_figure(results)
     written = write_outputs(results, figures, arguments.out)
-    say(f"\n{results_table(results)}\n\nWrote {', '.join(map(str, written))}")
+    say(f"\n{results_table(results)}\n\nWrote {', '.join(written)}")
 
 
 def check_gradient(model: LinearRegressionModel, train: TrainingSet, seed: int) -> dict[str, Any]:

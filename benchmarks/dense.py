@@ -1,17 +1,20 @@
 """Races on dense data."""
 
+import atexit
 import json
 import os
 import subprocess
 import sys
 import tempfile
 from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
+from pyarrow.fs import copy_files
 from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.feature import PolynomialExpansion, VectorAssembler
 from pyspark.ml.functions import array_to_vector
@@ -64,6 +67,19 @@ def from_files(kind: str, rows: int = ROWS, width: int = WIDTH, **layout: Any) -
     session()
     peer_fit = fit_cached if "csv" in kind else LinearRegression.fit
     return Race(lambda: fit(path), lambda: peer_fit(normal_solver(t), read(path, width)), ridge_objective(x, t, LAMBDA))
+
+
+def from_s3() -> Race:
+    """Spark ML has no S3 client without more jars, so the peer is our own fit of the same files on the local disk."""
+    (x, t), path = datasets.dense(ROWS, WIDTH), datasets.dense_files(ROWS, WIDTH, "parquet")
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    server = import_module("tests.seaweed").s3_server(Path(sys.prefix, "seaweedfs/bin/weed"))
+    os.environ.update(server.__enter__())
+    atexit.register(server.__exit__, None, None, None)
+    for part in path.iterdir():
+        copy_files(str(part), f"s3://lake/dense/{part.name}")
+    session()
+    return Race(lambda: fit("s3://lake/dense"), lambda: fit(path), ridge_objective(x, t, LAMBDA))
 
 
 def quadratic() -> Race:

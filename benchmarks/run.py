@@ -47,6 +47,7 @@ ROWS = {
     "float32": Row("1M x 100 float32 Parquet", ML, partial(dense.from_files, "parquet", dtype="float32")),
     "float32-arrays": Row("1M x 100 float32 arrays", "Ridge", partial(dense.from_arrays, dtype="float32")),
     "one-file": Row("1M x 100 in one Parquet file", ML, partial(dense.from_files, "parquet", parts=1)),
+    "s3": Row("1M x 100 Parquet from S3 on loopback", "our own, from disk", dense.from_s3),
     "many-files": Row("200k x 100 in 500 CSV files", ML, partial(dense.from_files, "csv", 200_000, parts=500)),
     "gzip": Row("200k x 100 gzipped CSV", ML, partial(dense.from_files, "csv.gz", 200_000)),
     "quadratic": Row("1M x 12 Parquet, quadratic", ML, dense.quadratic),

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sparkridge.model import Model, load
     from sparkridge.training.fitting import fit
 
+__version__ = "0.2.0.dev0"
 __all__ = ["ConvergenceWarning", "Model", "SparkRidgeError", "fit", "load"]
 
 _HOMES = {"fit": "sparkridge.training.fitting", "load": "sparkridge.model", "Model": "sparkridge.model"}

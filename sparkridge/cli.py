@@ -7,56 +7,73 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from sparkridge import __version__
 from sparkridge.errors import ConvergenceWarning, exit_on_error
-from sparkridge.flags import add_header_flag, add_reading_flags
+from sparkridge.flags import add_column_flags, add_column_list, add_reading_flags
+from sparkridge.locations import shown
+from sparkridge.options import ALL_TEXT, CHOICES, USUAL_SPLIT, Applying, Options
 from sparkridge.outputs import check_outputs
-from sparkridge.training.options import CHOICES
 
 NOT_CONVERGED = 3
 
 
+class _AddCategorical(argparse.Action):
+    def __call__(self, _: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
+        namespace.categorical = [*getattr(namespace, "categorical", []), *(values or [ALL_TEXT])]
+
+
 def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a CSV, TSV, LIBSVM or Parquet file, a folder, a glob or a URI")
+    parser.add_argument("data", metavar="DATA", help="a text, Parquet or ORC file, a folder, a glob or a URI")
     parser.add_argument("--out", required=True, metavar="MODEL", help="the model file to write")
     parser.add_argument("--figure", default=None, metavar="FILE", help="also draw diagnostics to a .png, .svg or .pdf")
 
-    columns = parser.add_argument_group("columns")
-    add_reading_flags(columns)
+    columns = add_column_flags(parser)
     columns.add_argument("--weight", metavar="COLUMN", help="sample weights")
     columns.add_argument(
         "--categorical",
         nargs="*",
+        action=_AddCategorical,
         metavar="COLUMN",
         help="names or patterns such as 'C*' to hash; alone, all text columns",
     )
-    columns.add_argument("--hash-bits", type=int, metavar="BITS", help="categories share 2^BITS columns (default: 18)")
+    columns.add_argument(
+        "--hash-bits", type=int, metavar="BITS", help=f"categories share 2^BITS columns (default: {Options.hash_bits})"
+    )
+    add_reading_flags(parser)
 
     model = parser.add_argument_group("model")
-    model.add_argument("--loss", choices=CHOICES["loss"], help="default: squared")
-    model.add_argument("--reg-param", type=float, nargs="+", metavar="L", help="one lambda, or several to choose among")
+    model.add_argument("--loss", choices=CHOICES["loss"], help=f"default: {Options.loss}")
+    model.add_argument(
+        "--reg-param",
+        type=float,
+        nargs="+",
+        action="extend",
+        metavar="L",
+        help="one lambda, or several to choose among",
+    )
     model.add_argument("--no-intercept", dest="intercept", action="store_false")
     model.add_argument("--standardize", action=argparse.BooleanOptionalAction, help="default: yes, unless mostly zeros")
     model.add_argument("--quadratic", action="store_true", help="add the squares and pairwise products")
     model.add_argument("--rank", type=int, metavar="K", help="fit on the top K principal directions")
 
     held_out = parser.add_argument_group("held-out rows")
-    held_out.add_argument("--folds", type=int, metavar="K", help="for cross-validation (default: 5)")
+    held_out.add_argument("--folds", type=int, metavar="K", help=f"for cross-validation (default: {Options.folds})")
     held_out.add_argument(
         "--split",
         type=float,
         nargs="*",
         metavar="SHARE",
-        help="train, validation and test shares instead (alone: 0.8 0.1 0.1)",
+        help=f"train, validation and test shares instead (alone: {' '.join(map(str, USUAL_SPLIT))})",
     )
     held_out.add_argument("--test", metavar="DATA", help="a separate test set")
-    held_out.add_argument("--seed", type=int, help="default: 0")
+    held_out.add_argument("--seed", type=int, help=f"default: {Options.seed}")
 
     solving = parser.add_argument_group("solving")
     solving.add_argument(
         "--solver", choices=CHOICES["solver"], help="default: auto; gd, divide and local are approximate"
     )
     solving.add_argument("--engine", choices=CHOICES["engine"], help="default: auto")
-    solving.add_argument("--tolerance", type=float, help="on the scaled gradient (default: 1e-9)")
+    solving.add_argument("--tolerance", type=float, help=f"on the scaled gradient (default: {Options.tolerance})")
     solving.add_argument("--iterations", type=int, metavar="N", help="the most iterations, or rounds of local updates")
     solving.add_argument("--step", type=float, help="for gd and local (default: from the data)")
 
@@ -65,24 +82,23 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("data", metavar="DATA")
     parser.add_argument("--out", required=True, metavar="FILE", help="a .csv, .tsv or .parquet file")
-    parser.add_argument(
-        "--keep", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns to carry through"
-    )
+    add_column_list(parser, "--keep", "columns to carry through")
     parser.add_argument("--label", metavar="COLUMN", help="the labels, if named otherwise than in training")
     parser.add_argument(
         "--missing", choices=("error", "drop"), help="drop leaves the prediction empty (default: as trained)"
     )
-    add_header_flag(parser)
+    add_reading_flags(parser)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="sparkridge", description="Ridge and logistic regression, with or without Spark."
     )
+    parser.add_argument("--version", action="version", version=f"sparkridge {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     # A flag that is not given stays out of the namespace, so that Options' default applies.
     fit = commands.add_parser("fit", help="fit a model and save it", argument_default=argparse.SUPPRESS)
-    predict = commands.add_parser("predict", help="apply a saved model")
+    predict = commands.add_parser("predict", help="apply a saved model", argument_default=argparse.SUPPRESS)
     for command, add_flags, run in ((fit, _add_fit_flags, _fit), (predict, _add_predict_flags, _predict)):
         add_flags(command)
         command.add_argument("--master", default=None, metavar="URL", help="run on Spark, such as 'local[*]' or yarn")
@@ -92,14 +108,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _fit(data: str, out: str, figure: str | None, **options: Any) -> tuple[dict[str, Any], str]:
-    from sparkridge.readers.roles import ALL_TEXT
     from sparkridge.report.text import fit_text
     from sparkridge.training.fitting import fit
 
     check_outputs([out, figure], [data, options.get("test")])
-    for name, alone in (("categorical", [ALL_TEXT]), ("split", (0.8, 0.1, 0.1))):
-        if options.get(name) == []:
-            options[name] = alone
+    if options.get("split") == []:
+        options["split"] = USUAL_SPLIT
     if figure:
         from sparkridge.report.diagnostics import diagnostics_figure
         from sparkridge.report.style import figure_format, save_figure
@@ -111,23 +125,20 @@ def _fit(data: str, out: str, figure: str | None, **options: Any) -> tuple[dict[
         save_figure(diagnostics_figure(model.report), figure)
         del model.report["diagnostics"]  # It holds a sample of the labels, which don't belong in a model file.
     model.save(out)
-    return model.report, f"{fit_text(model.report)}\nWrote {' and '.join(filter(None, [out, figure]))}"
+    return model.report, f"{fit_text(model.report)}\nWrote {' and '.join(map(shown, filter(None, [out, figure])))}"
 
 
-def _predict(
-    model: str, data: str, out: str, keep: list[str], label: str | None, missing: str | None, **reading: Any
-) -> tuple[dict[str, Any], str]:
+def _predict(model: str, data: str, out: str, **options: Any) -> tuple[dict[str, Any], str]:
     from sparkridge.model import load
+    from sparkridge.model.applying import open_matched
     from sparkridge.model.predictions import write_predictions
     from sparkridge.report.text import predict_text
-    from sparkridge.runtime.opening import Reading, open_dataset
 
     check_outputs([out], [data, model])
     fitted = load(model)
-    how = Reading(known_name=fitted.layout.names[0], progress=True, **reading)
-    with open_dataset(data, fitted.matching(keep, missing, label), how) as dataset:
+    with open_matched(data, fitted.layout, fitted.unnamed_columns, Applying(progress=True, **options)) as dataset:
         report = write_predictions(fitted, dataset, out)
-    return report, f"{predict_text(report)}Wrote {report['rows']:,} predictions to {out}"
+    return report, f"{predict_text(report)}Wrote {report['rows']:,} predictions to {shown(out)}"
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -17,8 +17,8 @@ from pyspark.sql import DataFrame
 
 from sparkridge.errors import require
 from sparkridge.model import Model
+from sparkridge.options import Options
 from sparkridge.training.fitting import fit_each
-from sparkridge.training.options import Options
 from sparkridge.training.setup import Setup
 
 _FIT_PARAMS = ("featuresCol", "labelCol", "weightCol", "fitIntercept", "standardization", "maxIter", "tol")

@@ -1,22 +1,71 @@
-"""Write files so that a failure loses nothing."""
+"""Write files, here or in the cloud, so that a failure loses nothing."""
 
 import glob
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
 
-from sparkridge.errors import require
+from sparkridge.errors import SparkRidgeError, require
+from sparkridge.locations import Location, PathLike, shown
 
-PathLike = str | os.PathLike[str]
+
+def suffix_of(name: PathLike) -> str:
+    return PurePosixPath(Location.of(name).path).suffix.lower()
+
+
+def in_folder(folder: PathLike, name: str) -> str:
+    path, mark, settings = os.fspath(folder).partition("?") if Location.of(folder).settings else (folder, "", "")
+    return os.path.join(path, name) + mark + settings
+
+
+def _target(name: PathLike) -> Location:
+    """Where a file is to be written, or an error if none can be."""
+    place, refusal = Location.of(name), f"cannot write {shown(name)}"
+    require(
+        place.in_cloud or not place.scheme,
+        f"{refusal}: outputs go to a local file, or to an s3:, gs: or abfs: URI",
+    )
+    require(os.path.basename(place.path) not in ("", ".", ".."), f"{refusal}: it names a folder; add a file's name")
+    if place.in_cloud:
+        with _cloud_errors(name):
+            filesystem, bucket = place.cloud_filesystem()
+            require(
+                filesystem.get_file_info(bucket + place.path).type.name != "Directory", f"{refusal}: it is a folder"
+            )
+        return place
+    target = Path(place.path).resolve()
+    require(not target.is_dir(), f"{refusal}: it is a folder; add a file's name")
+    is_stream = place.path.startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    require(not is_stream and (not target.exists() or target.is_file()), f"{refusal}: it is not a regular file")
+    folder = next(parent for parent in target.parents if parent.exists())
+    require(folder.is_dir() and os.access(folder, os.W_OK), f"{refusal}: {folder} is not writable")
+    return place._replace(path=str(target))
 
 
 @contextmanager
-def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` once the block ends without an error."""
-    target = Path(path).resolve()
-    require(not target.exists() or target.is_file(), f"cannot write {path}: it is not a regular file")
+def _cloud_errors(name: PathLike) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise SparkRidgeError(f"cannot write {shown(name)}: {shown(str(error))}") from None
+
+
+@contextmanager
+def atomic(name: PathLike) -> Iterator[Path]:
+    """Yield a local scratch path that replaces `name` once the block ends without an error."""
+    place = _target(name)
+    with _uploaded(place, name) if place.in_cloud else _renamed(Path(place.path)) as scratch:
+        yield scratch
+
+
+@contextmanager
+def _renamed(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".{uuid.uuid4().hex[:8]}-{target.name}")
     try:
@@ -30,22 +79,55 @@ def atomic(path: PathLike) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+@contextmanager
+def _uploaded(place: Location, name: PathLike) -> Iterator[Path]:
+    """A store shows an object only when its upload ends, so the file is made whole first."""
+    from pyarrow.fs import copy_files
+
+    with tempfile.TemporaryDirectory(prefix="sparkridge-") as folder:
+        yield (scratch := Path(folder, "output"))
+        with _cloud_errors(name):
+            filesystem, bucket = place.cloud_filesystem()
+            copy_files(str(scratch), bucket + place.path, destination_filesystem=filesystem)
+
+
+def remove(name: PathLike) -> None:
+    place = _target(name)
+    if not place.in_cloud:
+        return Path(Location.of(name).path).unlink(missing_ok=True)
+    with _cloud_errors(name):
+        filesystem, bucket = place.cloud_filesystem()
+        if filesystem.get_file_info(bucket + place.path).is_file:
+            filesystem.delete_file(bucket + place.path)
+
+
 def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
     """Refuse, before any work, an output that can't be written or that would land on an input."""
-    names = [os.path.expanduser(str(name).removeprefix("file://")) for name in inputs if name]
-    sources = [Path(match).resolve() for name in names for match in [name, *glob.glob(name, recursive=True)]]
+    sources = [(name, place) for name in inputs if name for place in _reached(Location.of(name))]
     taken = set()
-    for output in filter(None, outputs):
-        is_stream = str(output).startswith(("/dev/std", "/dev/fd/", "/proc/"))
-        require("://" not in str(output) and not is_stream, f"cannot write {output}: outputs go to a local file")
-        target = Path(output).resolve()
-        require(not target.is_dir(), f"cannot write {output}: it is a directory")
-        require(target not in taken, f"{output} is named for two outputs")
+    for output in (name for name in outputs if name is not None):
+        target = _target(output)
+        require(target not in taken, f"{shown(output)} is named for two outputs")
         taken.add(target)
-        folder = next(parent for parent in target.parents if parent.exists())
-        require(folder.is_dir() and os.access(folder, os.W_OK), f"cannot write {output}: {folder} is not writable")
-        for name in names:
-            joins = target.match(os.path.abspath(name)) and glob.has_magic(name)
-            require(not joins, f"{output} would overwrite or join the input {name}")
-        for source in sources:
-            require(not target.is_relative_to(source), f"{output} would overwrite or join the input {source}")
+        for name, source in sources:
+            require(not _within(target, source), f"{shown(output)} would overwrite or join the input {shown(name)}")
+
+
+def _reached(place: Location) -> list[Location]:
+    """An input as it was written, and where its links lead."""
+    if place.scheme:
+        return [place]
+    paths = [place.path, *glob.glob(place.path, recursive=True)]
+    linked = [entry.path for path in paths if os.path.isdir(path) for entry in os.scandir(path) if entry.is_symlink()]
+    return [place._replace(path=os.path.realpath(path)) for path in paths + linked]
+
+
+def _within(target: Location, source: Location) -> bool:
+    """s3a://bucket is s3://bucket, so schemes are not compared."""
+    parts, patterns = PurePosixPath(target.path).parts, PurePosixPath(source.path).parts
+    if (bool(target.scheme), target.authority) != (bool(source.scheme), source.authority):
+        return False
+    if "**" in patterns:
+        return fnmatchcase(target.path, source.path.replace("**/", "*"))
+    matches = (part == pattern or fnmatchcase(part, pattern) for part, pattern in zip(parts, patterns, strict=False))
+    return len(parts) >= len(patterns) and all(matches)

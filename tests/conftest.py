@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import hadoop_uri
 from hypothesis import settings
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
@@ -17,6 +18,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--reference-data", type=Path, help="folder of public reference data (NIST, reviews, tables)")
+    parser.addoption("--weed", type=Path, help="SeaweedFS's program, for the tests marked s3")
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +35,7 @@ def _session():
 
     builder = SparkSession.builder.master("local[*]").config("spark.log.level", "OFF")
     settings = {"ui.enabled": "false", "ui.showConsoleProgress": "false", "sql.shuffle.partitions": "2"}
+    settings["hadoop.fs.viewfs.mounttable.lake.link./root"] = "file:///"
     session = builder.config(map={f"spark.{key}": value for key, value in settings.items()}).getOrCreate()
     yield session
     session.stop()
@@ -53,7 +56,15 @@ def sc(spark):
 
 def pytest_collection_modifyitems(items):
     """An active session sends every fit to Spark, so the tests of the thread runtime go first."""
-    items.sort(key=lambda item: "_session" in item.fixturenames)
+    items.sort(key=lambda item: "_session" in item.fixturenames or "Hadoop URI" in item.name)
+
+
+@pytest.fixture(params=["path", "file URI", "Hadoop URI"])
+def route(request):
+    """From a local path to the name that it is read by."""
+    if request.param == "Hadoop URI":
+        request.getfixturevalue("spark")
+    return {"path": str, "file URI": "file:{}".format, "Hadoop URI": hadoop_uri}[request.param]
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """Independent answers in plain NumPy, and ways to write test files."""
 
+import io
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +61,30 @@ def csv_text(x, t, header=True):
 def write(path, text):
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return path
+
+
+def write_tree(folder, files):
+    """Each text has / between its lines."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write(folder / name, text.replace(" / ", "\n") + "\n")
+    return folder
+
+
+def zipped(members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return buffer.getvalue()
+
+
+def coefficients(model):
+    return {name: round(float(w), 8) for name, w in zip(model.feature_names, model.coefficients, strict=True)}
+
+
+def hadoop_uri(path):
+    """A scheme that only Hadoop knows. conftest.py mounts it."""
+    return f"viewfs://lake/root{path}"
 
 
 def write_parquet(path, x, t, row_group_size=None):

@@ -16,7 +16,7 @@ from helpers import ROOT, assert_same, cost_grad, csv_text, ridge, run, write
 
 from sparkridge import fit, load
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="executors are found through /proc")
+pytestmark = [pytest.mark.cluster, pytest.mark.skipif(sys.platform != "linux", reason="executors are found in /proc")]
 
 
 def wait_for(text, log):

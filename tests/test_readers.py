@@ -1,19 +1,22 @@
+import bz2
 import gzip
+import lzma
 import pickle
 import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyspark
 import pytest
-from helpers import assert_model, assert_same, csv_text, libsvm_text, ridge, write, write_parquet
+from helpers import assert_model, assert_same, csv_text, libsvm_text, ridge, write, write_parquet, zipped
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
 
 from sparkridge import SparkRidgeError, fit
-from sparkridge.readers import lines
+from sparkridge.readers import text as text_reader
 
 SAVED_AS = {
     "clean": lambda text: text,
@@ -35,15 +38,28 @@ SAVED_AS = {
     "no last line break": str.strip,
     "savetxt": lambda text: "# " + text.replace(",", " "),
     "excel hint": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "old mac": lambda text: text.replace("\n", "\r"),
+    "mixed line ends": lambda text: text.replace("1\n", "1\r").replace("2\n", "2\r\n").replace("3\n", "3\r\r\n"),
+    "quoted after spaces": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text).replace(",", ", "),
+    "details above": lambda text: "Exported by,Ada\nRows,300\nDate,2024-01-05\n\n" + text,
+    "write.table": lambda text: "".join(
+        f'"{i}" ' * bool(i) + line.replace(",", " ") for i, line in enumerate(text.splitlines(keepends=True))
+    ),
     "gzip": lambda text: gzip.compress(text.encode()),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
+    "zstd": lambda text: pa.compress(text.encode(), "zstd", asbytes=True),
+    "lz4": lambda text: pa.compress(text.encode(), "lz4", asbytes=True),
+    "zip": lambda text: zipped({"export/t.csv": text, "__MACOSX/._t.csv": "junk"}),
 }
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "in splits"])
 def splitting(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(lines, "SPLIT_BYTES", 5000)
-        monkeypatch.setattr(lines, "PIECE_BYTES", 1500)
+        monkeypatch.setattr(text_reader, "SPLIT_BYTES", 5000)
+        monkeypatch.setattr(text_reader, "PIECE_BYTES", 1500)
+        monkeypatch.setattr(text_reader, "LOOK_AHEAD", 400)
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
@@ -100,7 +116,7 @@ def test_quoted_line_breaks_and_separators(tmp_path, problem, splitting):
 def test_a_bad_cell_is_named_or_dropped_or_filled(tmp_path, problem, cell, splitting):
     x, t = problem
     path = write(tmp_path / "t.csv", "Title\n" + csv_text(x, t).replace(repr(float(x[250, 2])), cell))
-    with pytest.raises(SparkRidgeError, match=r"t\.csv, row 253, column 'x2'.*--missing drop.*--missing mean"):
+    with pytest.raises(SparkRidgeError, match=r"t\.csv, row 253, column 'x2'.*missing='drop'.*missing='mean'"):
         fit(path)
     kept = np.arange(300) != 250
     dropped = fit(path, reg_param=0.1, missing="drop")
@@ -122,21 +138,26 @@ def test_a_bad_cell_is_named_or_dropped_or_filled(tmp_path, problem, cell, split
         ("a,label\n1,2,3\n4,5,6\n", "header has 2 columns, but the rows have 3"),
         ("a,b,c,label\n1,2,3\n4,5,6\n", "header has 4 columns, but the rows have 3"),
         ("a,a,label\n1,2,3\n4,5,6\n", "repeats the name"),
-        ("city,a,label\nOslo,2,3\nRome,5,6\n", "row 2, column 'city' holds 'Oslo'.*--drop"),
-        (",a,label\n0,2,3\n1,5,6\n", "no name.*--drop 0"),
-        ("1,oops,3\n4,5,6\n7,8,9\n1,2,3\n", "row 1, column 1 holds 'oops'.*--no-header"),
+        ("city,a,label\nOslo,2,3\nRome,5,6\n", "row 2, column 'city' holds 'Oslo'.*drop="),
+        (",a,label\n0,2,3\n1,5,6\n", r"no name.*drop=\['0'\]"),
+        ("1,oops,3\n4,5,6\n7,8,9\n1,2,3\n", "row 1, column 1 holds 'oops'.*header=False"),
         ('a,label\n"1,234",2\n"2,500",3\n', "column 'a' holds '1,234'"),
         ("a;label\n1,5;2\n1.234;3\n2,5;1\n", "row 3, column 'a' holds '1.234'"),
         ('a,label\n1,2\n2,"4\n3,6\n4,8"\n5,9\n', "row 3 opens a quote"),
-        ("a;label\n800;8\n1.000;10\n", "row 3: the point in '1.000' may mark thousands"),
-        ("0,1\n1.5,3\n2.5,5\n", "row 1 counts 0, 1.*--no-header"),
+        ("a;label\n800;8\n1.000;10\n", "row 3, column 'a' holds '1.000'.*decimal="),
+        ("0,1\n1.5,3\n2.5,5\n", "row 1 counts 0, 1.*header=False"),
         ("a,label\ntbd,soon\n1,2\n2,4\n3,5\n", "row 2, column 'label' holds 'soon'"),
         ("a,label\n", "no rows"),
+        ('a,label\n1,2\n2,3\n"4,5\n6,7\n', "row 4 opens a quote that is never closed"),
+        (zipped({"a.csv": "x", "b.csv": "y"}), "must hold one file, but holds a.csv, b.csv"),
+        (zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}), "spreadsheet.*save the table as CSV"),
+        ('[{"a": 1, "label": 2}, {"a": 2, "label": 3}]', "save one on each line"),
+        ('{"a": 1, "label": 2}\n\n{"a": "x", "label": 3}\n', "row 3.*from number to string"),
         ("", "no rows"),
         ("é,label\n1,2\n".encode("latin-1"), "not UTF-8"),
         (pickle.dumps([([1.0], 2.0)]), "neither Parquet"),
-        (gzip.compress(b"a,label\n1,2\n" * 99)[:-9], "damaged gzip"),
-        (b"PAR1 and no more", "not a readable Parquet"),
+        (gzip.compress(b"a,label\n1,2\n" * 99)[:-9], "damaged.*compressed"),
+        (b"PAR1\0 and no more", "damaged.*Parquet"),
         ("1 1:2 2:3\n2 1:1\n0 1:2 2:x\n", "row 3: '2:x' is not index:value"),
         ("1 1:2 2:3\n2 1:1\n0 1:2 7\n", "row 3: '7' is not index:value"),
         ("1 1:2\n0 -1:2\n2 1:1\n", "row 2: '-1:2'"),
@@ -158,7 +179,7 @@ def test_decimals_that_start_late_in_a_semicolon_file(tmp_path, mark):
 
 def test_rows_of_nothing_but_gaps_keep_their_place_when_scored(tmp_path):
     one = fit(pd.DataFrame({"a": [1, 2, 6], "label": [2, 4, 12]}), reg_param=0, missing="mean")
-    np.testing.assert_allclose(one.predict(write(tmp_path / "one", 'a\n1\n""\n\n4\n')), [2, 6, 8])
+    np.testing.assert_allclose(one.predict(write(tmp_path / "one", 'a\n1\n""\n\n4\n\n')), [2, 6, 6, 8])
     np.testing.assert_allclose(one.predict(write(tmp_path / "two", "a,b\n,\n1,1\n,\n4,4\n")), [6, 2, 6, 8])
     np.testing.assert_allclose(one.predict(write(tmp_path / "uneven", "a,b\n1,1\n,\n4,4,\n1,1\n")), [2, 6, 8, 2])
 

@@ -15,9 +15,10 @@ from pyspark.mllib.regression import LabeledPoint
 
 from sparkridge import SparkRidgeError, fit, load
 from sparkridge.engines.block import BlockEngine
-from sparkridge.readers.roles import Roles
+from sparkridge.options import Options
+from sparkridge.readers.roles import assign_roles
 from sparkridge.runtime import spark_jobs
-from sparkridge.runtime.opening import Reading, open_dataset
+from sparkridge.runtime.opening import open_dataset
 
 
 @pytest.fixture
@@ -117,7 +118,8 @@ def test_large_results_merge_on_the_executors(sc, problem):
             "merged by": [*left["merged by"], *right["merged by"], os.getpid()],
         }
 
-    with open_dataset(sc.parallelize(list(zip(*problem, strict=True)), 12), Roles(), Reading()) as dataset:
+    with open_dataset(sc.parallelize(list(zip(*problem, strict=True)), 12), Options()) as opened:
+        dataset = opened.read_as(assign_roles(opened.table, Options()))
         small, large = (dataset.aggregate(task, merge, size) for size in (100, spark_jobs.COLLECT_BYTES))
     assert small["rows"] == large["rows"] == 300
     assert small["merged by"].count(os.getpid()) == 11 and large["merged by"].count(os.getpid()) <= 3

@@ -9,15 +9,15 @@ from typing import Any, Protocol, Self
 import numpy as np
 from pyspark import RDD
 
-from sparkridge.errors import Diverged, require
+from sparkridge.errors import Diverged, SparkRidgeError, require
 from sparkridge.numerics.block import Block, Vector
 from sparkridge.optimize.driver import Evaluation
-from sparkridge.readers.roles import Roles
-from sparkridge.runtime.opening import Reading, open_dataset
+from sparkridge.options import Options, Reading, require_number, require_whole
+from sparkridge.readers.roles import assign_roles
+from sparkridge.runtime.opening import open_dataset
 from sparkridge.runtime.session import run_job, ship
 from sparkridge.runtime.spark import SparkDataset
 from sparkridge.runtime.spark_jobs import shared
-from sparkridge.training.options import require_number, require_whole
 
 ENGINES = ("auto", "sample", "block", "summary")
 
@@ -49,11 +49,16 @@ def check_points(points: Any, width: int) -> None:
 @contextmanager
 def open_points(points: Any, width: int) -> Iterator[SparkDataset]:
     _require_rdd(points)
-    with open_dataset(points, Roles(), Reading()) as dataset:
+    with open_dataset(points, Reading()) as opened:
+        dataset = opened.read_as(assign_roles(opened.table, Options()))
         assert isinstance(dataset, SparkDataset)
         found = dataset.layout.width
         require(found == width, f"the points have {found} features, but the model has {width}")
-        yield dataset
+        try:
+            yield dataset
+        except SparkRidgeError as error:  # The class has none of the options that a reader's message may suggest.
+            error.args = (error.without_advice(),)
+            raise
 
 
 def ship_class(model: Learner, points: RDD) -> None:

@@ -3,17 +3,16 @@
 import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from sparkridge.assignment.guards import ENGINES
 from sparkridge.assignment.training_set import MiniBatches, TrainingSet, prepare
 from sparkridge.engines.choice import with_known_width
-from sparkridge.flags import add_reading_flags
-from sparkridge.outputs import check_outputs
+from sparkridge.flags import SHARED_FLAGS, add_column_flags, add_reading_flags
+from sparkridge.options import Options, require_number, require_whole
+from sparkridge.outputs import check_outputs, in_folder
 from sparkridge.runtime.dataset import Dataset
 from sparkridge.runtime.session import PACKAGE, spark_context, spark_errors
 from sparkridge.runtime.spark import SparkDataset
-from sparkridge.training.options import Options, require_number, require_whole
 from sparkridge.training.setup import open_test_data, open_training_data
 
 
@@ -23,15 +22,18 @@ def parse_arguments(outputs: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--train", metavar="PATH", help="training data (default: the synthetic sample in data/)")
     parser.add_argument("--test", metavar="PATH", help="test data")
+    add_column_flags(parser)
     add_reading_flags(parser)
     parser.add_argument("--reg-param", type=float, default=0.001, metavar="L", help="lambda (default: 0.001)")
-    parser.add_argument("--steps", type=float, nargs="+", metavar="A", help="steps to try (default: from the data)")
+    parser.add_argument(
+        "--steps", type=float, nargs="+", action="extend", metavar="A", help="steps to try (default: from the data)"
+    )
     parser.add_argument("--iterations", type=int, default=100, help="for GD, CG and L-BFGS (default: 100)")
     parser.add_argument("--engine", choices=ENGINES, default="auto", help="sample is the literal, slow one")
     parser.add_argument("--lecture", action="store_true", help="add the lecture's communication-saving methods")
     parser.add_argument("--seed", type=int, default=0, help="for mini-batches and the gradient check (default: 0)")
     parser.add_argument("--author", metavar="NAME", help="printed under the report's title")
-    parser.add_argument("--out", type=Path, default=Path("results"), help="output folder (default: results)")
+    parser.add_argument("--out", default="results", help="output folder (default: results)")
     arguments = parser.parse_args()
 
     require_number(arguments.reg_param, "--reg-param", zero=True)
@@ -45,15 +47,17 @@ def parse_arguments(outputs: Sequence[str]) -> argparse.Namespace:
         installed = PACKAGE / "sample_data"  # Where a wheel keeps data/.
         folder = installed if installed.is_dir() else PACKAGE.with_name("data")
         arguments.train, arguments.test = folder / "train.parquet", arguments.test or folder / "test.parquet"
-    check_outputs([arguments.out / name for name in outputs], [arguments.train, arguments.test])
+    check_outputs([in_folder(arguments.out, name) for name in outputs], [arguments.train, arguments.test])
     return arguments
 
 
 @contextmanager
 def open_inputs(arguments: argparse.Namespace, batches: MiniBatches) -> Iterator[tuple[TrainingSet, Dataset | None]]:
     """Start Spark, and prepare the training data. The test set, if there is one, is read when it is scored."""
-    options = Options(**{name: getattr(arguments, name) for name in ("label", "drop", "missing", "header", "test")})
-    with spark_context(), spark_errors(), open_training_data(arguments.train, options, trust_pickles=True) as opened:
+    options = Options(**{name: value for name, value in vars(arguments).items() if name in (*SHARED_FLAGS, "test")})
+
+    @contextmanager
+    def first_pass(opened: Dataset) -> Iterator[tuple[TrainingSet, Dataset | None]]:
         dataset = with_known_width(opened)
         assert isinstance(dataset, SparkDataset)
         with (
@@ -62,3 +66,10 @@ def open_inputs(arguments: argparse.Namespace, batches: MiniBatches) -> Iterator
         ):
             dataset.progress.close()
             yield train, test
+
+    with (
+        spark_context(),
+        spark_errors(),
+        open_training_data(arguments.train, options, first_pass, trust_pickles=True) as inputs,
+    ):
+        yield inputs

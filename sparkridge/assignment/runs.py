@@ -13,7 +13,7 @@ from sparkridge.errors import Diverged, require
 from sparkridge.numerics.block import Vector
 from sparkridge.numerics.sums import View
 from sparkridge.optimize.driver import History
-from sparkridge.training.options import require_number, require_whole
+from sparkridge.options import require_number, require_whole
 
 # A gradient this small, for the size of its feature and of the labels, is rounding.
 VANISHED = 1e-13

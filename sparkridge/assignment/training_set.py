@@ -20,11 +20,11 @@ from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.rows import ALL_ROWS, Rows, mini_batch
 from sparkridge.numerics.sums import View
 from sparkridge.optimize.driver import Evaluation
+from sparkridge.options import Options, require_number, require_whole
 from sparkridge.runtime.dataset import T
 from sparkridge.runtime.spark import SparkDataset
 from sparkridge.runtime.spark_jobs import cached
 from sparkridge.training.holdout import feature_maps
-from sparkridge.training.options import Options, require_number, require_whole
 from sparkridge.training.problem import Problem
 from sparkridge.training.solvers import VECTORS, Job, Solution, solve
 

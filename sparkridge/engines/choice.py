@@ -91,7 +91,7 @@ def _settle_columns(layout: Layout, needs: Needs, stored: Mask, name: str) -> tu
 def with_indices(layout: Layout, seen: Mask, name: str) -> Layout:
     """Decide a LIBSVM data set's index base and width from all the indices seen in it."""
     require(seen.any(), f"{name} has no features")
-    base = 0 if seen[0] else 1
+    base = int(not seen[0]) if layout.index_base is None else layout.index_base
     width = len(seen) - int(seen[::-1].argmax()) - base
     return replace(layout, features=(layout.features[0]._replace(width=width),), index_base=base)
 

@@ -17,6 +17,7 @@ from sparkridge.numerics.rows import Mask
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.sums import LossSums, Moments, Points, View
 from sparkridge.numerics.tally import Tally
+from sparkridge.numerics.totals import totals_error
 from sparkridge.optimize.curvature import largest_eigenvalue
 from sparkridge.optimize.driver import Evaluation, Run, lock_step
 from sparkridge.readers.table import Layout
@@ -116,6 +117,9 @@ class Engine(ABC):
 
 
 def require_rows(tally: Tally, name: str) -> None:
+    for file, sums in tally.sums.items():
+        if sums.ends_in_totals():
+            raise totals_error(f"{file or name}, data row {sums.rows}")
     dropped = f" once the {tally.dropped:,} with missing cells are dropped" if tally.dropped else ""
     require(tally.rows, f"{name} has no rows{dropped}")
     require(tally.squared_weight, f"{name} has no training rows with a weight above zero")

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from sparkridge.engines.engine import Engine, Needs, require_finite, require_rows
-from sparkridge.errors import require
+from sparkridge.errors import option, require
 from sparkridge.numerics.block import Block, Matrix, Vector
 from sparkridge.numerics.closed_form import solve_ridge
 from sparkridge.numerics.losses import Loss
@@ -68,7 +68,7 @@ class SummaryEngine(Engine):
         require(
             size <= MAX_SUMMARY_BYTES,
             f"the closed form needs {size / 2**30:,.1f} GB of factors for {width:,} features; the limit is "
-            f"{MAX_SUMMARY_BYTES >> 30} GB. Leave the solver and the engine on auto",
+            f"{MAX_SUMMARY_BYTES >> 30} GB. Leave {option('solver')} and {option('engine')} on auto",
         )
         parts = blocks.aggregate(partial(_summarize, mapped, parts_of(needs.views), width), merge_dicts, size)
         tally = parts.pop(TALLY)

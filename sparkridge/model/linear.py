@@ -1,20 +1,20 @@
 """Coefficients, together with everything needed to apply them to new data."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from sparkridge.locations import PathLike
 from sparkridge.model import storage
+from sparkridge.model.applying import open_matched
 from sparkridge.numerics.block import Block, Vector
 from sparkridge.numerics.features import FeatureMap, product_factors
 from sparkridge.numerics.losses import LOSSES
-from sparkridge.outputs import PathLike
-from sparkridge.readers.matching import Matching
-from sparkridge.readers.roles import Name
+from sparkridge.options import Applying
 from sparkridge.readers.table import Layout
-from sparkridge.runtime.opening import Reading, is_spark_object, open_dataset
+from sparkridge.runtime.opening import is_spark_object
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,18 +50,16 @@ class Model:
     def predictions(self, block: Block) -> Vector:
         return np.asarray(LOSSES[self.loss].prediction(self.margins(block)))
 
-    def matching(self, carry: Sequence[Name] = (), missing: str | None = None, label: Name | None = None) -> Matching:
-        return Matching(self.layout, self.unnamed_columns, carry, missing, label)
-
-    def predict(self, data: Any) -> Any:
+    def predict(self, data: Any, **reading: Any) -> Any:
         """Predicted labels, or probabilities under logistic loss, in input order.
 
         A Spark DataFrame comes back with a `prediction` column, an RDD as an RDD, and anything else as an array.
+        `reading` takes `missing`, `header`, `separator`, `decimal`, `encoding` and `index_base`, as `fit` does.
         """
-        with open_dataset(data, self.matching(), Reading(known_name=self.layout.names[0])) as dataset:
+        with open_matched(data, self.layout, self.unnamed_columns, Applying(**reading)) as dataset:
             if is_spark_object(data):
                 return dataset.with_predictions(self.predictions)  # type: ignore[attr-defined]
-            return np.concatenate([np.empty(0), *dataset.stream(self.predictions)])
+            return np.concatenate([np.empty(0), *dataset.stream(partial(map, self.predictions))])
 
     def save(self, path: PathLike) -> None:
         storage.write(path, **vars(self))

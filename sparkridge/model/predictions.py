@@ -2,10 +2,11 @@
 
 import csv
 import io
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,32 +15,42 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from sparkridge.errors import require
+from sparkridge.locations import PathLike, shown
+from sparkridge.model.carried import converters
 from sparkridge.model.linear import Model
 from sparkridge.model.scoring import block_scores, metrics
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.losses import LOSSES
+from sparkridge.numerics.merging import Additive
 from sparkridge.numerics.scores import Scores
-from sparkridge.outputs import PathLike, atomic
-from sparkridge.readers.cells import NUMBER
+from sparkridge.outputs import atomic, suffix_of
+from sparkridge.readers.numerals import NUMBER
 from sparkridge.readers.table import PREDICTION
 from sparkridge.runtime.dataset import Dataset
 
 
-class _Predicted(NamedTuple):
-    rows: Any  # An Arrow table, or its lines of text.
-    length: int
-    empty: int
-    filled: int
-    scores: Scores
+@dataclass
+class _Counts(Additive):
+    rows: int = 0
+    empty_predictions: int = 0
+    filled_cells: int = 0
+    scores: Scores = field(default_factory=Scores)
 
 
-def _predict(model: Model, separator: str | None, block: Block) -> _Predicted:
-    margins = model.margins(block)
-    predictions = LOSSES[model.loss].prediction(margins)
-    gaps = np.isnan(predictions)
-    rows = pa.table(block.carried | {PREDICTION: pa.array(predictions, mask=gaps)})
-    rows = _as_text(rows, separator) if separator else rows
-    return _Predicted(rows, len(block), int(gaps.sum()), block.filled, block_scores(model, block, margins))
+def _predict(model: Model, finish: Callable[[Any], Any], blocks: Iterator[Block]) -> Iterator[Any]:
+    """Each block's rows, ready to be written, and then the counts of them all."""
+    counts = _Counts()
+    for block in blocks:
+        margins = model.margins(block)
+        predictions = LOSSES[model.loss].prediction(margins)
+        gaps = np.isnan(predictions)
+        counts += _Counts(len(block), int(gaps.sum()), block.filled, block_scores(model, block, margins))
+        yield finish(block.carried | {PREDICTION: pa.array(predictions, mask=gaps)})
+    yield counts
+
+
+def _as_table(converters: dict[str, Any], columns: dict[str, Any]) -> Any:
+    return pa.table(columns | {name: convert(columns[name]) for name, convert in converters.items()})
 
 
 def _inert(text: Any) -> Any:
@@ -48,7 +59,8 @@ def _inert(text: Any) -> Any:
     return pc.if_else(runs, pc.replace_substring_regex(text, r"(?s)^(.)", r"'\1"), text)
 
 
-def _as_text(rows: Any, separator: str) -> bytes:
+def _as_text(separator: str, columns_by_name: dict[str, Any]) -> bytes:
+    rows = pa.table(columns_by_name)
     for column in rows.schema:
         require(
             not pa.types.is_nested(column.type), f"column {column.name!r} holds {column.type}: write a .parquet file"
@@ -66,28 +78,30 @@ def write_predictions(model: Model, dataset: Dataset, path: PathLike) -> dict[st
     """Stream predictions to a .csv, .tsv or .parquet file. Returns counts, and metrics if there are labels."""
     names = [*dataset.layout.carry, PREDICTION]
     require(PREDICTION not in names[:-1], f"a column called {PREDICTION} can't be carried through")
-    suffix = Path(path).suffix.lower()
+    suffix = suffix_of(path)
     require(
         suffix in ("", ".csv", ".txt", ".tsv", ".parquet"),
-        f"cannot write {path}: predictions go to .csv, .tsv or .parquet",
+        f"cannot write {shown(path)}: predictions go to .csv, .tsv or .parquet",
     )
     separator = {".parquet": None, ".tsv": "\t"}.get(suffix, ",")
-    counts, scores, writer = np.zeros(3, int), Scores(), None
+    finish = partial(_as_text, separator) if separator else partial(_as_table, converters(dataset))
+    counts, writer = _Counts(), None
     with atomic(path) as scratch, scratch.open("wb") as file, ExitStack() as stack:
         if separator:
             file.write(_header(names, separator))
-        for part in dataset.stream(partial(_predict, model, separator)):
-            counts, scores = counts + part[1:4], scores + part.scores
-            if separator:
-                file.write(part.rows)
-                continue
-            writer = writer or stack.enter_context(
-                pyarrow.parquet.ParquetWriter(file, part.rows.schema, use_dictionary=False)
-            )
-            writer.write_table(part.rows.cast(writer.schema))
-        require(counts[0], f"{dataset.table.name} has no rows")
-    summary = dict(zip(("rows", "empty_predictions", "filled_cells"), counts.tolist(), strict=True))
-    return summary | {"metrics": metrics(model, scores) if scores.weight else None}
+        for part in dataset.stream(partial(_predict, model, finish)):
+            if isinstance(part, _Counts):
+                counts += part
+            elif separator:
+                file.write(part)
+            else:
+                writer = writer or stack.enter_context(
+                    pyarrow.parquet.ParquetWriter(file, part.schema, use_dictionary=False)
+                )
+                writer.write_table(part)
+        require(counts.rows, f"{dataset.table.name} has no rows")
+    scores = (report := vars(counts)).pop("scores")
+    return report | {"metrics": metrics(model, scores) if scores.weight else None}
 
 
 def _header(names: list[str], separator: str) -> bytes:

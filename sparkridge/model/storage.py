@@ -1,18 +1,20 @@
 """The model file: a NumPy .npz archive with a JSON header and no pickles. docs/formats.md describes it."""
 
+import io
 import json
 import zipfile
-import zlib
 from typing import Any
 
 import numpy as np
 
 from sparkridge.errors import SparkRidgeError, require
+from sparkridge.locations import Location, PathLike, shown
 from sparkridge.numerics.block import MAX_WIDTH, Vector
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.losses import LOSSES
-from sparkridge.outputs import PathLike, atomic
-from sparkridge.readers.table import Column, Layout
+from sparkridge.outputs import atomic
+from sparkridge.readers.storage import reaching, storage_of
+from sparkridge.readers.table import Column, Layout, Marks
 
 FORMAT, VERSION = "sparkridge-model", 1
 _LAYOUT_KEYS = ("label", "weight", "hash_bits", "missing", "index_base")
@@ -26,6 +28,8 @@ def write(path: PathLike, coefficients: Vector, layout: Layout, feature_map: Fea
         "features": [{"name": column.name, "kind": column.kind, "width": column.width} for column in layout.features],
         "categorical": layout.categorical,
         "quadratic": feature_map.quadratic,
+        "separator": layout.separator,
+        "decimal": None if layout.marks.basis == "usual" else layout.marks.decimal,
         **{key: getattr(layout, key) for key in _LAYOUT_KEYS},
         **{key: rest[key] for key in _MODEL_KEYS},
     }
@@ -38,33 +42,30 @@ def write(path: PathLike, coefficients: Vector, layout: Layout, feature_map: Fea
 
 def read(path: PathLike) -> dict[str, Any]:
     """The fields of a Model."""
+    place, name = Location.of(path), shown(path)
+    storage = storage_of(place)
+    with reaching(f"the model {name}"):
+        entry = storage.entry(place.path)
+        require(entry and entry.kind == "file", f"cannot open the model {name}: there is no such file")
+        stream = storage.open(place.path)
     try:
-        file = open(path, "rb")  # noqa: SIM115
-    except OSError as error:
-        raise SparkRidgeError(f"cannot open the model {path}: {error.strerror}") from None
-    try:
-        with file, np.load(file, allow_pickle=False) as archive:
-            header = json.loads(archive["header"].tobytes())
-            if header["format"] != FORMAT:
-                raise KeyError(FORMAT)
-            require(
-                header["version"] <= VERSION,
-                f"{path} has model format {header['version']}, newer than this release's {VERSION}; upgrade sparkridge",
-            )
-            return _fields(header, archive)
+        # Reading a member whole checks its checksum, before NumPy believes the shape in it.
+        with stream, zipfile.ZipFile(stream) as archive:
+            arrays = {
+                member.removesuffix(".npy"): np.load(io.BytesIO(archive.read(member))) for member in archive.namelist()
+            }
+        header = json.loads(arrays["header"].tobytes())
+        if header["format"] != FORMAT:
+            raise KeyError(FORMAT)
+        require(
+            header["version"] <= VERSION,
+            f"{name} has model format {header['version']}, newer than this release's {VERSION}; upgrade sparkridge",
+        )
+        return _fields(header, arrays)
     except SparkRidgeError:
         raise
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        OSError,
-        EOFError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise SparkRidgeError(f"{path} is damaged, or is not a sparkridge model") from error
+    except Exception as error:  # Damage shows as almost any kind, from zipfile, its codecs, NumPy or JSON.
+        raise SparkRidgeError(f"{name} is damaged, or is not a sparkridge model") from error
 
 
 def _fields(header: dict[str, Any], archive: Any) -> dict[str, Any]:
@@ -73,6 +74,8 @@ def _fields(header: dict[str, Any], archive: Any) -> dict[str, Any]:
         tuple(Column(**column) for column in header["features"]),
         categorical=categorical,
         hashed_as=categorical,
+        separator=header.get("separator"),
+        marks=Marks(header["decimal"], "told") if header.get("decimal") else Marks(),
         binary=LOSSES[header["loss"]].name == "logistic",
         **{key: header[key] for key in _LAYOUT_KEYS},
     )

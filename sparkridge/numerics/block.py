@@ -1,12 +1,13 @@
 """A few thousand validated rows: the unit that readers produce and kernels consume."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from sparkridge.numerics.rows import Indices, Mask, Rows, masks
+from sparkridge.numerics.totals import RowSums
 from sparkridge.optimize.driver import Vector
 
 Matrix = Any  # A two-dimensional ndarray, or a scipy.sparse.csr_array.
@@ -27,6 +28,7 @@ class Block:
     dropped: int = 0  # Rows left out for a missing cell.
     filled: int = 0  # NaN cells in x.
     carried: Any = None  # Columns that are copied to the predictions.
+    sums: dict[str | None, RowSums] = field(default_factory=dict)  # For the table, and for a file in several splits.
 
     def __len__(self) -> int:
         return len(self.t)

@@ -21,3 +21,10 @@ def add_into(left: Any, right: Any) -> Any:
 
 def merge_dicts(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
     return left | right | {key: left[key] + right[key] for key in left.keys() & right.keys()}
+
+
+class Keyed(dict[Any, Any]):
+    """A dict that adds key by key."""
+
+    def __add__(self, other: "Keyed") -> "Keyed":
+        return Keyed(merge_dicts(self, other))

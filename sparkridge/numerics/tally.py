@@ -1,11 +1,11 @@
 """What is counted while rows are read, before any feature map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sparkridge.numerics.block import Block, Vector, entries, with_values
-from sparkridge.numerics.merging import Additive
+from sparkridge.numerics.merging import Additive, Keyed
 from sparkridge.numerics.rows import Mask, Rows
 
 
@@ -21,14 +21,16 @@ class Tally(Additive):
     fitted_rows: int = 0  # From here on, without the rows that are kept for testing.
     nonzeros: int = 0
     squared_weight: float = 0.0
+    sums: Keyed = field(default_factory=Keyed)  # The blocks' RowSums.
 
     @classmethod
     def of(cls, block: Block, fitted: Rows, count_nonzeros: bool) -> "Tally":
         kept = block.within(fitted)
         x, weights = kept.x, kept.weights
-        labels = int(np.sum(block.t == -1)), int(np.sum(block.t == 0))
+        minus_ones, zeros = int(np.sum(block.t == -1)), int(np.sum(block.t == 0))
         nonzeros = int(np.count_nonzero(entries(x) != 0)) if count_nonzeros else 0
-        return cls(len(block), block.dropped, block.filled, *labels, len(weights), nonzeros, float(weights @ weights))
+        read = len(block), block.dropped, block.filled, minus_ones, zeros
+        return cls(*read, len(weights), nonzeros, float(weights @ weights), Keyed(block.sums))
 
 
 @dataclass

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.numerics.block import Matrix, csr
 from sparkridge.numerics.rows import scramble
-from sparkridge.readers.cells import MISSING, plain
+from sparkridge.readers.cells import plain
+from sparkridge.readers.numerals import MISSING
 from sparkridge.readers.table import Layout, Table
 
 # An exponent needs its sign, so that a hexadecimal id such as 68e10000 stays text.
@@ -48,7 +49,7 @@ def bucket_names(table: Table, layout: Layout) -> dict[int, str]:
     names: dict[int, str] = {}
     for chunk in islice(chain.from_iterable(split.chunks(layout) for split in table.splits), 1):
         for name in layout.categorical:
-            spellings = _canonical(plain(chunk.columns[name][:5000]).unique(), name, chunk.decimal_comma)
+            spellings = _canonical(plain(chunk.columns[name][:5000]).unique(), name, layout.marks.decimal != ".")
             buckets = _hashed(spellings, name, layout.hash_bits).tolist()
             names = {i: f"{name}={text.decode()[:40]}" for i, text in zip(buckets, spellings, strict=True)} | names
     return names

@@ -1,6 +1,6 @@
-"""Arrow columns to numbers. A cell that is missing or unreadable becomes NaN."""
+"""What an Arrow column holds, and its numbers. A cell that is missing or unreadable becomes NaN."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 
 from sparkridge.errors import SparkRidgeError
 from sparkridge.numerics.block import Matrix, csr
-from sparkridge.readers.table import Column
+from sparkridge.readers import numerals
+from sparkridge.readers.table import Column, Marks
 
-MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none")
-NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 VECTOR_FIELDS = ["type", "size", "indices", "values"]  # How Spark ML stores a vector.
 
 
@@ -29,7 +28,7 @@ def _is_list(kind: Any) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
-def _is_number(kind: Any) -> bool:
+def is_number(kind: Any) -> bool:
     tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null
     return any(test(kind) for test in tests)
 
@@ -37,50 +36,57 @@ def _is_number(kind: Any) -> bool:
 def is_vector(kind: Any) -> bool:
     if pa.types.is_struct(kind):
         return [field.name for field in kind] == VECTOR_FIELDS
-    return _is_list(kind) and _is_number(kind.value_type)
+    return _is_list(kind) and is_number(kind.value_type)
 
 
-def describe(
-    name: str, sample: Any, locate: Callable[[int], str], decimal_comma: bool = False, typed: bool = True
-) -> Column:
-    """What a column holds, judged by its first rows. If those are empty, a `typed` format's word is taken."""
+def as_text(array: Any) -> Any:
+    """A column that isn't numbers, as strings. A cell with no spelling of its own gets its type's name."""
+    try:
+        return array.cast(pa.string())
+    except pa.ArrowException:
+        return pc.if_else(array.is_valid(), str(array.type), None)
+
+
+def describe(name: str, sample: Any, locate: Callable[[int], str]) -> Column:
+    """What a column holds, judged by its first rows."""
     sample = plain(sample)
     if is_vector(sample.type):
         sizes, _, _, dense = _vector_parts(sample.drop_null())
         if not len(sizes):
             raise SparkRidgeError(f"{locate(0)}, column {name!r}: the first rows hold no vector")
         return Column(name, "vector", int(sizes[0]), sparse=not dense.all())
-    if _is_number(sample.type):
+    if sample.type in (pa.string(), pa.null()):
+        return describe_text([name], as_text(sample), locate)[0]
+    if is_number(sample.type):
         return Column(name)
-    cells, readable = sample.to_pylist(), np.zeros(len(sample), bool)
-    if sample.type == pa.string():
-        readable = ~np.isnan(numbers(sample, decimal_comma))
-    words = [row for row, cell in enumerate(cells) if not readable[row] and str(cell).strip().lower() not in MISSING]
-    if typed and not words and not readable.any():
-        return Column(name, "text", example=f"{locate(0)}, column {name!r} holds {sample.type}")
-    if len(words) <= readable.sum():
-        return Column(name)
-    return Column(name, "text", example=f"{locate(words[0])}, column {name!r} holds {str(cells[words[0]])[:40]!r}")
+    return Column(name, "text", example=f"{locate(0)}, column {name!r} holds {sample.type}")
 
 
-def numbers(array: Any, decimal_comma: bool = False) -> Any:
-    if _is_number(array.type):
-        floats = array if array.type in (pa.float64(), pa.float32()) else array.cast(pa.float64(), safe=False)
-        if floats.null_count == len(floats):
-            return np.full(len(floats), np.nan)
-        # to_numpy imports pandas, which would be a tenth of a worker's start.
-        return floats.to_numpy(zero_copy_only=False) if floats.null_count else np.from_dlpack(floats)
-    if array.type != pa.string():
-        return np.full(len(array), np.nan)
-    text = pc.utf8_trim_whitespace(array)
-    if decimal_comma:  # A point is then a thousands separator or a slip, and must not be read as a decimal point.
-        text = pc.replace_substring(pc.replace_substring(text, ".", "x"), ",", ".")
-    is_number = pc.match_substring_regex(text, f"^{NUMBER}$")
-    values = pc.if_else(is_number, text, None).cast(pa.float64())
-    if values.null_count:
-        truth = pc.index_in(pc.ascii_lower(text), value_set=pa.array(["false", "true"]))
-        values = pc.coalesce(values, truth.cast(pa.float64()))
-    return numbers(values)
+def describe_text(names: Sequence[str], text: Any, locate: Callable[[int], str]) -> list[Column]:
+    """The same for several columns at once, whose cells are given row after row."""
+    shape, columns = (len(text) // len(names), len(names)), []
+    is_numeral, is_word = numerals.are_numerals(text).reshape(shape), numerals.are_words(text).reshape(shape)
+    commas = numerals.comma_votes(text).reshape(shape).sum(axis=0)
+    for i, name in enumerate(names):
+        census = numerals.Census(int(is_numeral[:, i].sum()), int(is_word[:, i].sum()))
+        row = int(is_word[:, i].argmax()) if census.words else None
+        example = "" if row is None else f"{locate(row)}, column {name!r} holds {quoted(text[row * len(names) + i])}"
+        columns.append(Column(name, census.kind, example=example, sure=census.settles_a_sample, commas=int(commas[i])))
+    return columns
+
+
+def quoted(cell: Any) -> str:
+    return repr(str(cell.as_py()).strip()[:40])
+
+
+def numbers(array: Any, marks: Marks = Marks()) -> Any:  # noqa: B008
+    if not is_number(array.type):
+        array = numerals.read_numbers(as_text(array), marks)
+    floats = array if array.type in (pa.float64(), pa.float32()) else array.cast(pa.float64(), safe=False)
+    if floats.null_count == len(floats):
+        return np.full(len(floats), np.nan)
+    # to_numpy imports pandas, which would be a tenth of a worker's start.
+    return floats.to_numpy(zero_copy_only=False) if floats.null_count else np.from_dlpack(floats)
 
 
 def _vector_parts(array: Any) -> tuple[Any, Any, Any, Any]:

@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from sparkridge.errors import SparkRidgeError
+from sparkridge.errors import SparkRidgeError, option
 from sparkridge.numerics.block import Block, Matrix, entries, side_by_side, with_values
 from sparkridge.numerics.rows import Indices, Mask
-from sparkridge.readers import cells
+from sparkridge.numerics.totals import RowSums, totals_error
+from sparkridge.readers import cells, numerals
 from sparkridge.readers.categories import hash_categories
-from sparkridge.readers.table import Chunk, Column, Layout, Split
+from sparkridge.readers.table import Chunk, Column, Doubt, Layout, Split
 
 
 class Stretch(NamedTuple):
@@ -30,18 +31,22 @@ class Stretch(NamedTuple):
 
 def decode_all(chunks: Iterable[Chunk], layout: Layout, partition: int, position: int) -> Any:
     """Generate the chunks' blocks, and return the position after the last row."""
+    sums, last = RowSums(), None
     for chunk in chunks:
         if chunk.rows:
-            yield decode(chunk, layout, partition, np.arange(position, position + chunk.rows))
-            position += chunk.rows
+            block = decode(chunk, layout, partition, np.arange(position, position + chunk.rows))
+            yield block
+            sums, last, position = sums + block.sums.get(None, RowSums()), chunk, position + chunk.rows
+    if last and sums.ends_in_totals():
+        raise totals_error(last.locate(last.rows - 1))
     return position
 
 
 def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices) -> Block:
-    parts = [_matrix(chunk, column) for column in layout.features]
+    parts = [_matrix(chunk, layout, column) for column in layout.features]
     x = side_by_side(parts) if parts else np.empty((chunk.rows, 0))
-    t = _numbers(chunk, layout.label).astype(float) if layout.label else np.full(chunk.rows, np.nan)
-    weight = _numbers(chunk, layout.weight).astype(float) if layout.weight else None
+    t = _numbers(chunk, layout, layout.label).astype(float) if layout.label else np.full(chunk.rows, np.nan)
+    weight = _numbers(chunk, layout, layout.weight).astype(float) if layout.weight else None
     unusable, filled = np.zeros(chunk.rows, bool), 0
 
     for name, values in ((layout.label, t), (layout.weight, weight)):
@@ -51,12 +56,17 @@ def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices) -> 
                 _refuse_gap(chunk, layout, int(gaps.argmax()), Column(name), 0)
                 unusable |= gaps
     if layout.weight and weight is not None:
-        _refuse(chunk, layout.weight, weight < 0, "a weight can't be negative")
+        _refuse(chunk, layout.weight, weight, weight < 0, "a weight can't be negative")
     if layout.binary and layout.label:
-        _refuse(chunk, layout.label, (abs(t) > 0) & (abs(t) != 1), "labels must be 0/1, -1/1 or true/false")
+        _refuse(chunk, layout.label, t, (abs(t) > 0) & (abs(t) != 1), "labels must be 0/1, -1/1 or true/false")
 
+    sums = {}
     with np.errstate(all="ignore"):
-        all_finite = np.isfinite(entries(x).sum())
+        if layout.scoring or any(column.kind == "vector" for column in layout.features):
+            all_finite = np.isfinite(entries(x).sum())
+        else:
+            own = RowSums.of(x, t, int(positions[-1]))
+            sums, all_finite = dict.fromkeys({None, chunk.cut_file}, own), not own.has_gaps
     if not all_finite and (gaps := ~np.isfinite(entries(x))).any():
         rows, columns = with_values(x, gaps).nonzero()
         _refuse_gap(chunk, layout, int(rows[0]), *layout.column_at(int(columns[0])))
@@ -67,11 +77,10 @@ def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices) -> 
             unusable[rows] = True
 
     categorical = [_arrow(chunk, name) for name in layout.categorical]
-    hashed = (
-        hash_categories(categorical, layout.hashed_as, layout.hash_bits, chunk.decimal_comma) if categorical else None
-    )
+    commas = layout.marks.decimal != "."
+    hashed = hash_categories(categorical, layout.hashed_as, layout.hash_bits, commas) if categorical else None
     carried = {name: _arrow(chunk, name) for name in layout.carry}
-    block = Block(x, t, positions, weight, hashed, partition, int(unusable.sum()), filled, carried)
+    block = Block(x, t, positions, weight, hashed, partition, int(unusable.sum()), filled, carried, sums)
     return block.take(~unusable) if block.dropped else block
 
 
@@ -86,14 +95,37 @@ def _arrow(chunk: Chunk, name: str) -> Any:
     return cells.plain(values if _is_arrow(values) else pa.array(values))
 
 
-def _numbers(chunk: Chunk, name: str) -> Any:
-    values = chunk.columns[name]
-    return cells.numbers(cells.plain(values), chunk.decimal_comma) if _is_arrow(values) else values
+def _numbers(chunk: Chunk, layout: Layout, name: str) -> Any:
+    if not _is_arrow(chunk.columns[name]):
+        return chunk.columns[name]
+    array = cells.plain(chunk.columns[name])
+    values = cells.numbers(array, layout.marks)
+    if not cells.is_number(array.type) and len(rows := np.flatnonzero(np.isnan(values))):
+        _refuse_unless_gaps(cells.as_text(array).take(rows), rows, chunk, layout, name)
+    return values
 
 
-def _matrix(chunk: Chunk, column: Column) -> Matrix:
+def _refuse_unless_gaps(text: Any, rows: Indices, chunk: Chunk, layout: Layout, name: str) -> None:
+    """Of the cells that gave no number, only one without digits can be a gap."""
+    if layout.guessed and numerals.are_words(text).any():
+        raise Doubt(f"column {name!r} holds words among numbers")
+    for i in np.flatnonzero(numerals.matches(text, r"(?s:.*\pN.*)") & ~numerals.are_gaps(text))[:1]:
+        found = f"{chunk.locate(int(rows[i]))}, column {name!r} holds {cells.quoted(text[i])}"
+        if not numerals.are_numerals(text)[i]:
+            raise SparkRidgeError(f"{found}, which is neither a plain number nor a gap. Mend the cell")
+        if layout.marks.basis == "told":
+            raise SparkRidgeError(
+                f"{found}, which is not a number with {option('decimal', layout.marks.decimal)}. Mend it, or the mark"
+            )
+        raise SparkRidgeError(
+            f"{found}, whose marks may separate thousands or decimals. "
+            f"Say which is the decimal mark, with {option('decimal', '.')} or {option('decimal', ',')}"
+        )
+
+
+def _matrix(chunk: Chunk, layout: Layout, column: Column) -> Matrix:
     if column.kind != "vector":
-        return _numbers(chunk, column.name)[:, None]
+        return _numbers(chunk, layout, column.name)[:, None]
     values = chunk.columns[column.name]
     matrix = cells.vectors(cells.plain(values), column, chunk.locate) if _is_arrow(values) else values
     if sparse.issparse(matrix) and not matrix.has_canonical_format:
@@ -102,10 +134,9 @@ def _matrix(chunk: Chunk, column: Column) -> Matrix:
     return matrix
 
 
-def _refuse(chunk: Chunk, name: str, bad: Mask, rule: str) -> None:
-    if bad.any():
-        row = int(bad.argmax())
-        raise SparkRidgeError(f"{chunk.locate(row)}, column {name!r} holds {_numbers(chunk, name)[row]:g}, but {rule}")
+def _refuse(chunk: Chunk, name: str, values: Any, bad: Mask, rule: str) -> None:
+    for row in np.flatnonzero(bad)[:1]:
+        raise SparkRidgeError(f"{chunk.locate(int(row))}, column {name!r} holds {values[row]:g}, but {rule}")
 
 
 def _refuse_gap(chunk: Chunk, layout: Layout, row: int, column: Column, index: int) -> None:
@@ -114,8 +145,10 @@ def _refuse_gap(chunk: Chunk, layout: Layout, row: int, column: Column, index: i
     name, cell = f"{column.name}[{index}]", None
     if column.kind != "vector":
         name, cell = column.name, _arrow(chunk, column.name)[row].as_py()
-    problem = "is missing or not finite" if cell is None else f"holds {str(cell)[:40]!r}, which is not a finite number"
-    remedy = "--missing drop to skip such rows"
+    problem = (
+        "is missing or not finite" if cell in (None, "") else f"holds {str(cell)[:40]!r}, which is not a finite number"
+    )
+    remedy = f"{option('missing', 'drop')} to skip such rows"
     if not layout.scoring and name not in (layout.label, layout.weight):
-        remedy += ", --missing mean to fill them in, or --drop to leave the column out"
+        remedy += f", {option('missing', 'mean')} to fill them in, or {option('drop', [column.name])} to leave it out"
     raise SparkRidgeError(f"{chunk.locate(row)}, column {name!r} {problem}. Use {remedy}")

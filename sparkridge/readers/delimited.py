@@ -1,162 +1,166 @@
-"""CSV, TSV and whitespace tables, parsed by Arrow."""
+"""CSV, TSV and whitespace tables."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
 
 from sparkridge.errors import SparkRidgeError, require
-from sparkridge.readers import cells
-from sparkridge.readers.dialect import (
-    BLANKS,
-    Dialect,
-    Record,
-    check_quotes,
-    records,
-    shows_decimal_commas,
-    single_spaced,
-    sniff,
-)
-from sparkridge.readers.lines import LocateLine, count_lines, read_head, text_splits
-from sparkridge.readers.roles import Name, require_columns
-from sparkridge.readers.table import Chunk, Column, Layout, Split, Table
-
-_NULLS = [spelling for word in cells.MISSING for spelling in {word, word.upper()}]
+from sparkridge.numerics.rows import Mask
+from sparkridge.options import Name, Reading
+from sparkridge.readers import cells, numerals, records
+from sparkridge.readers.dialect import ROW_NAMES, Dialect, Record, sniff
+from sparkridge.readers.parts import Alignment
+from sparkridge.readers.records import Records
+from sparkridge.readers.storage import File
+from sparkridge.readers.table import Chunk, Column, Layout, folded
+from sparkridge.readers.text import LocateLine, TextFormat, count_lines, not_text
 
 
 @dataclass(frozen=True)
-class Delimited:
+class Delimited(TextFormat):
     dialect: Dialect
-    name: str
-    keeps_empty_cells: bool = False  # Whether a row of nothing but separators is a row.
+    reading: Reading
+    label: Name | None
+    name: str  # Of the file.
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [name or str(i) for i, name in enumerate(self.dialect.names)]
 
     def columns(self, rows: Sequence[Record]) -> list[Column]:
         """What each column holds in the first rows. A column with neither a name nor any value is left out."""
-        full = [row for row in rows if len(row.cells) >= len(self.names)] or [Record(0, [""] * len(self.names))]
-        columns = []
-        for i, name in enumerate(self.names):
-            sample = [row.cells[i] for row in full]
-            if self.dialect.names[i]:
-                place = lambda row: f"{self.name}, row {full[row].line + 1}"  # noqa: E731
-                columns.append(
-                    cells.describe(name, pa.array(sample), place, bool(self.dialect.decimal_comma), typed=False)
-                )
-            elif any(sample):
-                columns.append(Column(name, "index"))
-        return columns
+        full = [row for row in rows if len(row.cells) >= len(self.names)]
+        text = pa.array([cell for row in full for cell in row.cells[: len(self.names)]], pa.string())
+        columns = cells.describe_text(self.names, text, lambda row: f"{self.name}, row {full[row].line + 1}")
+        origins: dict[str, Any] = {"": "unnamed", ROW_NAMES: "index"}
+        return [
+            column._replace(origin=origins.get(name, "file"))
+            for name, column in zip(self.dialect.names, columns, strict=True)
+            if name or column.kind != "empty"
+        ]
+
+    def row_end(self, window: bytes) -> int | None:
+        return records.row_end(window, self.dialect.separator)
+
+    def for_part(self, head: bytes, file: File) -> tuple[TextFormat, int]:
+        """Parts may repeat the first one's header, order their columns differently, or have no header."""
+        dialect = self.dialect
+        if not head.startswith(dialect.preamble):
+            if self._is_only_a_header(head):
+                return self, len(head)
+            own, _ = sniff(
+                checked_text(head, file.name, self.reading), file.name, replace(self.reading, header=None), self.label
+            )
+            dialect = own if own.named else own._replace(names=dialect.names)
+        return replace(self, dialect=dialect, name=file.name), len(dialect.preamble)
+
+    def _is_only_a_header(self, head: bytes) -> bool:
+        lines = head.decode(errors="replace").strip().splitlines()
+        names = {folded(cell.strip('" ')) for line in lines[-1:] for cell in line.split(self.dialect.separator)}
+        return len(lines) <= count_lines(self.dialect.preamble) and names <= set(map(folded, self.names))
 
     def count_rows(self, data: bytes) -> int:
-        if b'"' in data:
-            return self._table(data, {self.names[0]: pa.string()}, str).num_rows
-        data = self._without_empty_rows(data)
-        return count_lines(data)
+        if b'"' not in data and not self._may_hold_empty_rows(data):
+            return count_lines(data)
+        return int(self._table(data, {self.names[0]: pa.string()}, False, lambda _: self.name).num_rows)
 
-    def parse(self, data: bytes, layout: Layout, locate: LocateLine) -> Chunk:
-        decimal_comma = shows_decimal_commas(data) if self.dialect.decimal_comma is None else self.dialect.decimal_comma
+    def parse(self, data: bytes, layout: Layout, file: File, locate: LocateLine) -> Chunk:
+        aligned = Alignment(layout, self.names, file, aside={ROW_NAMES, *set(self.names) - set(self.dialect.names)})
+        decimal, as_text = layout.marks.decimal, {*layout.categorical, *layout.carry}
+        number = pa.float64() if decimal or b"." not in data else pa.string()
+        types = {own: pa.string() if name in as_text else number for name, own in aligned.wanted.items()}
         # Where gaps are expected, skipping a row of them would shift every later prediction.
-        keep = layout.scoring and layout.missing != "error"
-        return Delimited(self.dialect._replace(decimal_comma=decimal_comma), self.name, keep)._chunk(
-            data, layout, locate
-        )
-
-    def _chunk(self, data: bytes, layout: Layout, locate: LocateLine) -> Chunk:
-        require_columns(layout, self.names, self.name)
-        text = dict.fromkeys([*layout.categorical, *layout.carry], pa.string())
-        table = self._table(data, dict.fromkeys(layout.numeric_names, pa.float64()) | text, locate)
-        if b'"' in data and table.num_rows < count_lines(data):
-            check_quotes(data, self.dialect, self.name, locate)
+        gaps = layout.scoring and layout.missing != "error"
+        table = self._table(data, types or {self.names[0]: pa.string()}, gaps, locate, decimal or ".")
 
         def locate_row(row: int) -> str:
-            return locate(next(islice(self._records(data), row, None)).line)
+            found = Records.of(self.dialect.tidied(data), self.dialect.separator)
+            return locate(int(found.lines[:-1][self._are_rows(found, gaps)][row]))
 
-        columns = dict(zip(table.column_names, table.columns, strict=True))
-        return Chunk(columns, table.num_rows, locate_row, bool(self.dialect.decimal_comma))
+        return aligned.chunk(table, locate_row)
 
-    def _records(self, data: bytes) -> Iterator[Record]:
-        return records(data, self.dialect.separator, self.name, self.keeps_empty_cells)
+    def _table(self, data: bytes, types: dict[str, Any], gaps: bool, locate: LocateLine, decimal: str = ".") -> Any:
+        """Clean data takes one parse, and odd cells a second. Empty, uneven or multi-line rows go cell by cell."""
+        dialect, as_text = self.dialect, dict.fromkeys(types, pa.string())
+        even = data = dialect.tidied(data)
+        if dialect.padding:
+            padding = dialect.separator.encode() * dialect.padding
+            even = data.replace(padding + b"\r", b"\r").replace(padding + b"\n", b"\n")
+        for attempt in (types, as_text):
+            with suppress(pa.ArrowInvalid):
+                converting = {"column_types": attempt, "include_columns": list(types), "null_values": numerals.NULLS}
+                one_column = not self.names[1:]
+                table = records.read_table(
+                    even, self.names, dialect.separator, one_column, decimal_point=decimal, **converting
+                )
+                spans_lines = b'"' in data and table.num_rows < count_lines(data)
+                if not spans_lines and not (_has_blank_row(table.columns) and self._may_hold_empty_rows(data)):
+                    return table
+                break
+        return self._cell_by_cell(checked_text(data, self.name, self.reading), types, gaps, locate)
 
-    def _table(self, data: bytes, types: dict[str, Any], locate: LocateLine) -> Any:
-        """Clean data takes one parse. Only a piece with empty rows, odd cells or uneven rows takes more."""
-        separator, padding = self.dialect.separator.encode(), self.dialect.padding
-        tidy = single_spaced(data) if self.dialect.separator == BLANKS else data
-        if padding:
-            tidy = (tidy.replace(b"\r\n", b"\n") + b"\n").replace(separator * padding + b"\n", b"\n")
-        try:
-            table = self._read(tidy, types)
-            if any(column.type == pa.float64() and not column.null_count for column in table.columns):
-                return table  # An empty row would have left a null.
-            filled = self._without_empty_rows(tidy)
-            return table if len(filled) == len(tidy) else self._read(filled, types)
-        except pa.ArrowInvalid:
-            as_text = dict.fromkeys(types, pa.string())
-        try:
-            return self._read(self._without_empty_rows(tidy), as_text)
-        except pa.ArrowInvalid:
-            return self._read(self._evened(data, locate), as_text)
+    def _may_hold_empty_rows(self, data: bytes) -> bool:
+        blank = rb'[ \t"%b]*+(?:[\r\n]|(?<![\r\n])\Z)' % re.escape(self.dialect.separator.encode())
+        starts = [rb"\n", *[rb"\r(?!\n)"] * (b"\r" in data)]
+        return bool(re.match(blank, data) or any(re.search(start + blank, data) for start in starts))
 
-    def _read(self, data: bytes, types: dict[str, Any]) -> Any:
-        decimal_point = "," if self.dialect.decimal_comma else "."
-        return pyarrow.csv.read_csv(
-            pa.py_buffer(data or b"\n"),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=self.names),
-            pyarrow.csv.ParseOptions(delimiter=self.dialect.separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types=types, include_columns=list(types), null_values=_NULLS, decimal_point=decimal_point
-            ),
-        )
+    def _are_rows(self, found: Records, gaps: bool) -> Mask:
+        """In a table of one column, a blank line is a gap."""
+        return (found.filled_widths() > 0) | (gaps & (found.widths >= len(self.names))) | (len(self.names) == 1)
 
-    def _without_empty_rows(self, data: bytes) -> bytes:
-        separator = re.escape(self.dialect.separator.encode())
-        empty = rb"[ \r]*+" if self.keeps_empty_cells or not self.names[1:] else rb'(?:[ \t\r%b]|"")*+' % separator
-        data = re.sub(rb"\n%b(?=\n|\Z)(?<!\n\Z)" % empty, b"", data)
-        first = re.match(rb"%b(\n|\Z)" % empty, data)
-        return data[first.end() :] if first else data
+    def _cell_by_cell(self, data: bytes, names: Iterable[str], gaps: bool, locate: LocateLine) -> Any:
+        found, width = Records.of(data, self.dialect.separator), len(self.names)
+        self._refuse_stray_quotes(found, locate)
+        rows = self._are_rows(found, gaps)
+        for row in np.flatnonzero(rows & ((found.widths < width) | (found.filled_widths() > width)))[:1]:
+            count = found.widths[row]
+            column = f"column {self.names[count]!r} is absent" if count < width else "a column is extra"
+            raise SparkRidgeError(f"{locate(int(found.lines[row]))} has {count} cells instead of {width}: {column}")
+        places = {name: i for i, name in enumerate(self.names)}
+        return pa.table({name: found.column(places[name], rows) for name in names})
 
-    def _evened(self, data: bytes, locate: LocateLine) -> bytes:
-        """Rewrite the rows without their trailing separators, and refuse one of another width."""
-        width, text = len(self.names), io.StringIO()
-        writer = csv.writer(text, delimiter=self.dialect.separator)
-        for line, row, _ in self._records(data):
-            if len(row) < width or any(row[width:]):
-                column = f"column {self.names[len(row)]!r} is absent" if len(row) < width else "a column is extra"
-                raise SparkRidgeError(f"{locate(line)} has {len(row)} cells instead of {width}: {column}")
-            writer.writerow(row[:width])
-        return text.getvalue().encode()
-
-
-def preamble_of(head: bytes, dialect: Dialect) -> bytes:
-    return b"".join(head.splitlines(keepends=True)[: dialect.preamble_lines])
+    def _refuse_stray_quotes(self, found: Records, locate: LocateLine) -> None:
+        """A stray quote swallows the rows below it. Real text in a cell has no lines that look like whole rows."""
+        if found.is_open:
+            raise SparkRidgeError(f"{locate(int(found.lines[-1]))} opens a quote that is never closed")
+        separator, width = self.dialect.separator, len(self.names) + self.dialect.padding
+        for cell in np.flatnonzero(numerals.matches(found.cells, r"(?s:.*[\r\n].*)")):
+            for line in found.cells[cell].as_py().splitlines()[1:]:
+                if line.count(separator) + 1 == width and numerals.are_numerals(pa.array(line.split(separator))).any():
+                    row = np.searchsorted(found.starts, cell, side="right") - 1
+                    raise SparkRidgeError(
+                        f"{locate(int(found.lines[row]))} opens a quote that runs on over the rows below it"
+                    )
 
 
-def open_delimited(name: str, paths: Sequence[Path], header: bool | None, label: Name | None) -> Table:
-    """Parts may repeat the first one's header, order their columns differently, or have no header."""
-    heads = ((path, read_head(path)) for path in paths)
-    # Spark writes a part with nothing but the header for an empty partition.
-    first, head = next(((path, head) for path, head in heads if b"\n" in head.strip()), (paths[0], read_head(paths[0])))
-    require(
-        b"\n" in head or b"\r" not in head.strip(), f"{first} ends its lines with CR alone; save it with LF or CRLF"
+def _has_blank_row(columns: Sequence[Any]) -> bool:
+    if any(column.type == pa.float64() and not column.null_count for column in columns):
+        return False
+    blank = (
+        column.is_null() if column.type == pa.float64() else pc.equal(pc.utf8_trim_whitespace(column), "")
+        for column in columns
     )
-    dialect, rows = sniff(head, str(first), header, label)
-    preamble = preamble_of(head, dialect)
-    splits: list[Split] = []
-    for path in paths:
-        own, start = dialect, len(preamble)
-        if preamble and read_head(path, dialect.preamble_lines) != preamble:
-            other_head = read_head(path)
-            if [row.cells for row in records(other_head, dialect.separator, str(path))] in ([], [list(dialect.names)]):
-                continue
-            own, _ = sniff(other_head, str(path), None, label)
-            own, start = own if own.named else own._replace(names=dialect.names), len(preamble_of(other_head, own))
-        splits += text_splits(path, Delimited(own, str(path)), start, own.multiline)
-    return Table(name, Delimited(dialect, str(first)).columns(rows), splits, dialect.named)
+    return bool(pc.any(reduce(pc.and_, blank)).as_py())
+
+
+def checked_text(data: bytes, name: str, reading: Reading) -> bytes:
+    binary = 8 * data.count(b"\0") > len(data)  # A few are padding from a fixed-width export.
+    with suppress(UnicodeDecodeError):
+        data.decode()
+        if not binary:
+            return data
+    raise not_text(name, reading.encoding, b"\0" in data)
+
+
+def open_delimited(head: bytes, name: str, reading: Reading, label: Name | None) -> tuple[Delimited, list[Column]]:
+    dialect, rows = sniff(checked_text(head, name, reading), name, reading, label)
+    require(rows, f"{name} has a header but no rows")
+    text_format = Delimited(dialect, reading, label, name)
+    return text_format, text_format.columns(rows)

@@ -1,44 +1,40 @@
 """LIBSVM files: a label, then index:value pairs. Arrow parses them as a two-column table."""
 
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from sparkridge.errors import SparkRidgeError
+from sparkridge.errors import SparkRidgeError, option
 from sparkridge.numerics.block import MAX_WIDTH, Matrix, csr
-from sparkridge.readers.cells import NUMBER
-from sparkridge.readers.lines import BYTE_ORDER_MARK, LocateLine, count_lines, text_splits
-from sparkridge.readers.table import FEATURES, LABEL, Chunk, Column, Layout, Table
+from sparkridge.readers.numerals import NUMBER
+from sparkridge.readers.storage import File
+from sparkridge.readers.table import FEATURES, LABEL, Chunk, Column, Layout
+from sparkridge.readers.text import LocateLine, TextFormat, count_lines
 
 COLUMNS = [Column(LABEL), Column(FEATURES, "vector", width=None, sparse=True)]
 _VALUE = re.compile(rf"{NUMBER}|[+-]?(nan|inf|infinity)".encode(), re.IGNORECASE)
-_IGNORED = re.compile(rb"#[^\n]*|\bqid:\S*")
+_IGNORED = re.compile(rb"#[^\r\n]*|\bqid:\S*")
 _BLANKS_TO_BREAKS = bytes.maketrans(b" \t\r", b"\n\n\n")
 
 
 def is_libsvm(head: bytes) -> bool:
     """Whether most lines with several words go on with a pair. A time of day, 12:30, has company that isn't one."""
-    lines = [words for _, words in _rows(head.removeprefix(BYTE_ORDER_MARK)) if words[1:]]
+    lines = [words for _, words in _rows(head) if words[1:]]
     pairs = [all(re.fullmatch(rb"-?\d+:[^\s:,;]+", word) for word in words[1:4]) for words in lines]
     return 2 * sum(pairs) > len(pairs) or (len(pairs) == 2 and pairs[0])
 
 
-def open_libsvm(name: str, paths: Sequence[Path]) -> Table:
-    return Table(name, COLUMNS, [split for path in paths for split in text_splits(path, LibSvm())])
-
-
-class LibSvm:
+class LibSvm(TextFormat):
     def count_rows(self, data: bytes) -> int:
-        if re.search(rb"\n[\s#]", data) or data[:1] in b" \t\r\n#":
+        if re.search(rb"\n[\s#]", data) or data[:1] in b" \t\r\n#" or b"\r" in data:
             return sum(1 for _ in _rows(data))
         return count_lines(data)
 
-    def parse(self, data: bytes, layout: Layout, locate: LocateLine) -> Chunk:
+    def parse(self, data: bytes, layout: Layout, file: File, locate: LocateLine) -> Chunk:
         def locate_row(row: int) -> str:
             return locate([line for line, _ in _rows(data)][row])
 
@@ -51,13 +47,14 @@ class LibSvm:
             x.sum_duplicates()
             for row in np.flatnonzero(np.diff(x.indptr) != counts)[:1]:
                 raise SparkRidgeError(f"{locate_row(row)} gives the same index twice")
-        if layout.width is not None:
-            x = _fitted(x, layout.width, layout.index_base, locate_row)
-        return Chunk({LABEL: labels, FEATURES: x}, len(labels), locate_row)
+        constants = {
+            name: pa.repeat(file.constants[name], len(labels)) for name in layout.names if name in file.constants
+        }
+        return Chunk(constants | {LABEL: labels, FEATURES: _fitted(x, layout, locate_row)}, len(labels), locate_row)
 
 
 def _rows(data: bytes) -> Iterator[tuple[int, list[bytes]]]:
-    lines = enumerate(_IGNORED.sub(b"", data).split(b"\n"))
+    lines = enumerate(_IGNORED.sub(b"", data).splitlines())
     return ((number, line.split()) for number, line in lines if line.strip())
 
 
@@ -102,14 +99,21 @@ def _first_fault(data: bytes, locate: LocateLine) -> SparkRidgeError:
     return SparkRidgeError(f"{locate(0)} or later is not in LIBSVM format")
 
 
-def _fitted(x: Matrix, width: int, index_base: int | None, locate: LocateLine) -> Matrix:
-    """Columns from the index base on. If the model came from LIBSVM, higher ones were all zero in its training."""
-    base = 1 if index_base is None else index_base
-    outside = (x.indices < base) | ((x.indices >= base + width) & (index_base is None))
-    for entry in np.flatnonzero(outside)[:1]:
-        row = int(np.searchsorted(x.indptr, entry, side="right")) - 1
-        raise SparkRidgeError(
-            f"{locate(row)}: index {x.indices[entry]} is outside the model's {base} to {base + width - 1}"
-        )
+def _fitted(x: Matrix, layout: Layout, locate: LocateLine) -> Matrix:
+    """Columns from the index base on. While the width is unknown, they stay at their own indices."""
+    base, width = layout.index_base or 0, layout.width
+    end = np.inf if width is None or layout.open_ended else base + width
+    if x.nnz and (base or end < x.shape[1]):
+        for entry in np.flatnonzero((x.indices < base) | (x.indices >= end))[:1]:
+            row = int(np.searchsorted(x.indptr, entry, side="right")) - 1
+            span = (
+                f"the features, which start at {base}" if width is None else f"the model's {base} to {base + width - 1}"
+            )
+            raise SparkRidgeError(
+                f"{locate(row)}: index {x.indices[entry]} is outside {span}. "
+                f"If this file counts from {1 - base}, say so with {option('index_base', 1 - base)}"
+            )
+    if width is None:
+        return x
     x = x[:, : base + width] if x.shape[1] > base + width else x
     return csr(x.data, x.indices - base, x.indptr, width)

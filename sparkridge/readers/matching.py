@@ -1,83 +1,88 @@
-"""Find the columns that a model was trained on in other data."""
+"""Find the columns that a model was trained on in other data, by name, or by position where there are no names."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from sparkridge.errors import require
-from sparkridge.readers.roles import Name, absent, by_name, find, listed, select
-from sparkridge.readers.table import FEATURES, LABEL, Column, Layout, Table
+from sparkridge.options import Applying
+from sparkridge.readers.roles import absent, choose_marks, find, select
+from sparkridge.readers.table import FEATURES, LABEL, Column, Layout, Table, listed
 
 
-@dataclass(frozen=True)
-class Matching:
-    """Columns are matched by name, or by position where there are no names."""
+def match_columns(table: Table, trained: Layout, unnamed_columns: int | None, options: Applying) -> Layout:
+    """`unnamed_columns` is how many columns the training data had, if it had no header."""
+    label = None if options.label is None else find(table, options.label).name
+    weight, carry = None, select(table, options.keep)
+    if not table.named and len(table.own_columns) != unnamed_columns:
+        features, categorical = _by_position(table, trained, {label, *carry}, unnamed_columns is not None)
+    elif [column.name for column in trained.features] == [FEATURES] and not table.get(FEATURES):
+        label = label or _optional(table, trained.label)  # The model's input was one nameless vector.
+        features, categorical = _by_position(table, trained, {label, *carry}, unnamed_columns is not None)
+    elif _is_assembled(table, trained):
+        features, categorical = [find(table, FEATURES)], []
+        label = label or _optional(table, trained.label) or _optional(table, LABEL)
+        weight = _optional(table, trained.weight)
+    else:
+        features = [_required(table, column.name) for column in trained.features]
+        categorical = [_required(table, name).name for name in trained.categorical]
+        label, weight = label or _optional(table, trained.label), _optional(table, trained.weight)
 
-    trained: Layout
-    unnamed_columns: int | None = None  # How many columns the training data had, if it had no header.
-    carry: Sequence[Name] = ()
-    missing: str | None = None
-    label: Name | None = None
+    has_indices = any(column.width is None for column in features)
+    features = [column if column.width else column._replace(width=trained.width) for column in features]
+    width = sum(column.width or 0 for column in features)
+    require(width == trained.width, f"{table.name} has {width:,} features, but the model has {trained.width:,}")
+    # A mark goes with its separator: 1.500 means what it did in training only in the same kind of file.
+    is_alike = table.separator == trained.separator or (table.separator and len(table.own_columns) == 1)
+    remembered = trained.marks.decimal if is_alike and trained.marks.basis != "usual" else None
+    numbers = [*features, *(find(table, name) for name in (label, weight) if name)]
+    index_base = trained.index_base if options.index_base is None else options.index_base
+    return replace(
+        trained,
+        features=tuple(features),
+        label=label,
+        weight=weight if label else None,
+        categorical=tuple(categorical),
+        carry=tuple(carry),
+        missing=options.missing or trained.missing,
+        scoring=True,
+        marks=choose_marks(table, numbers, options.decimal, remembered),
+        index_base=index_base if has_indices else None,
+        open_ended=trained.index_base is not None,
+        guessed=False,
+        expected=None,
+    )
 
-    def __call__(self, table: Table) -> Layout:
-        trained = self.trained
-        label = None if self.label is None else find(table, self.label).name
-        weight = None
-        if not table.named and len(table.columns) != self.unnamed_columns:
-            features, categorical = self._by_position(table, label)
-        elif [column.name for column in trained.features] == [FEATURES] and not by_name(table, FEATURES):
-            label = label or _optional(table, trained.label)  # The model's input was one nameless vector.
-            features, categorical = self._by_position(table, label)
-        elif self._is_assembled(table):
-            features, categorical = [find(table, FEATURES)], []
-            label = label or _optional(table, trained.label) or _optional(table, LABEL)
-            weight = _optional(table, trained.weight)
-        else:
-            features = [self._required(table, column.name) for column in trained.features]
-            categorical = [self._required(table, name).name for name in trained.categorical]
-            label, weight = label or _optional(table, trained.label), _optional(table, trained.weight)
-        features = [column if column.width else column._replace(width=trained.width) for column in features]
-        width = sum(column.width or 0 for column in features)
-        require(width == trained.width, f"{table.name} has {width:,} features, but the model has {trained.width:,}")
-        return Layout(
-            tuple(features),
-            label,
-            weight if label else None,
-            tuple(categorical),
-            trained.hashed_as,
-            trained.hash_bits,
-            carry=tuple(select(table, self.carry)),
-            missing=self.missing or trained.missing,
-            binary=trained.binary,
-            scoring=True,
-            index_base=trained.index_base,
-        )
 
-    def _is_assembled(self, table: Table) -> bool:
-        """Whether a vector called features stands in for columns that the table lacks."""
-        has_vector = any((column.name, column.kind) == (FEATURES, "vector") for column in table.columns)
-        if not has_vector or self.trained.categorical:
-            return False
-        return not any(by_name(table, column.name) for column in self.trained.features if column.name != FEATURES)
+def _is_assembled(table: Table, trained: Layout) -> bool:
+    """Whether a vector called features stands in for columns that the table lacks."""
+    has_vector = any((column.name, column.kind) == (FEATURES, "vector") for column in table.columns)
+    if not has_vector or trained.categorical:
+        return False
+    return not any(table.get(column.name) for column in trained.features if column.name != FEATURES)
 
-    def _by_position(self, table: Table, label: str | None) -> tuple[list[Column], list[str]]:
-        """Data without names fits only if it holds the model's inputs and nothing else."""
-        trained = self.trained
-        columns = [column for column in table.columns if column.name not in {label, *select(table, self.carry)}]
-        if not trained.categorical:
-            return columns, []
-        inputs = [column.name for column in trained.features] + list(trained.categorical)
-        if self.unnamed_columns is None or len(columns) != len(inputs):
-            raise absent(table, f"no names to match with the model's inputs, {listed(inputs)}")
-        found = dict(zip(sorted(inputs, key=int), columns, strict=True))
-        return [found[column.name] for column in trained.features], [found[name].name for name in trained.categorical]
 
-    @staticmethod
-    def _required(table: Table, name: str) -> Column:
-        if column := by_name(table, name):
-            return column
-        raise absent(table, f"no column {name!r}, which the model needs")
+def _by_position(
+    table: Table, trained: Layout, taken: set[str | None], by_number: bool
+) -> tuple[list[Column], list[str]]:
+    """Data without names fits only if it holds the model's inputs and nothing else, apart from partition columns."""
+    inputs = [column.name for column in trained.features] + list(trained.categorical)
+    own = [column for column in table.own_columns if column.name not in taken]
+    in_folders = [column for column in table.columns if column.origin == "folder" and column.name not in taken]
+    by_name = {column.name: column for column in in_folders if column.name in inputs}
+    if not by_name and not trained.categorical:
+        return own + in_folders * (sum(column.width or 0 for column in own) < (trained.width or 0)), []
+    numbered = [name for name in inputs if name not in by_name]
+    if len(own) != len(numbered) or (trained.categorical and not by_number):
+        raise absent(table, f"no names to match with the model's inputs, {listed(inputs)}")
+    found = by_name | dict(zip(sorted(numbered, key=int) if by_number else numbered, own, strict=True))
+    return [found[column.name] for column in trained.features], [found[name].name for name in trained.categorical]
+
+
+def _required(table: Table, name: str) -> Column:
+    if column := table.get(name):
+        return column
+    raise absent(table, f"no column {name!r}, which the model needs")
 
 
 def _optional(table: Table, name: str | None) -> str | None:
-    column = by_name(table, name) if name else None
+    column = table.get(name) if name else None
     return column.name if column else None

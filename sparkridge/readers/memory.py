@@ -1,7 +1,7 @@
-"""Data that is already in memory: NumPy arrays, SciPy sparse matrices, pandas DataFrames and Arrow batches."""
+"""Data that is already in memory: NumPy arrays, SciPy sparse matrices, and tables with Arrow's stream interface."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,24 +13,22 @@ from scipy import sparse
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.numerics.block import block_rows
 from sparkridge.readers import cells
-from sparkridge.readers.table import FEATURES, LABEL, SPLIT_BYTES, Chunk, Column, Layout, Table, from_row
+from sparkridge.readers.table import FEATURES, LABEL, SAMPLE_ROWS, SPLIT_BYTES, Chunk, Column, Layout, Table, from_row
 
 WEIGHT = "weight"
 
 
-def arrow_chunk(batch: Any, locate: Callable[[int], str], names: Sequence[str]) -> Chunk:
-    return Chunk(dict(zip(names, batch.columns, strict=False)), len(batch), locate)
+def index_columns(schema: Any) -> list[str]:
+    """Where pandas saved a frame's index."""
+    saved = (schema.pandas_metadata or {}).get("index_columns", ())
+    return [name for name in schema.names if name in saved or name.startswith("__index_level_")]
 
 
 def describe_columns(sample: Any, name: str) -> list[Column]:
-    _require_distinct(sample.schema.names, name)
-    pairs = zip(sample.schema.names, sample.columns, strict=True)
-    return [cells.describe(column, values, from_row(name, 0)) for column, values in pairs]
-
-
-def _require_distinct(names: list[str], owner: str) -> None:
-    repeated = [name for name, times in Counter(names).items() if times > 1]
-    require(not repeated, f"{owner} has two columns called {repeated[:1]}")
+    """From the first rows of a typed table."""
+    index, pairs = index_columns(sample.schema), zip(sample.schema.names, sample.columns, strict=True)
+    columns = [cells.describe(column, values, from_row(name, 0)) for column, values in pairs]
+    return [column._replace(origin="index") if column.name in index else column for column in columns]
 
 
 @dataclass(frozen=True)
@@ -55,21 +53,17 @@ class MemorySplit:
             yield Chunk(columns, end - start, from_row(self.name, start))
 
 
-def is_pandas(data: Any) -> bool:
-    return hasattr(data, "iloc") and hasattr(data, "columns")
-
-
 def open_memory(data: Any) -> Table:
-    """A table from X, (X, y) or (X, y, weights), where X is a matrix or a pandas DataFrame."""
+    """A table from X, (X, y) or (X, y, weights), where X is a matrix or a table."""
     is_pair = isinstance(data, list) and len(data) == 2 and getattr(data[0], "ndim", 0) == 2
     x, *extras = data if isinstance(data, tuple) or is_pair else (data,)
     require(len(extras) <= 2, f"data is a tuple of {len(extras) + 1}, but must be (X, y) or (X, y, weights)")
-    if is_pandas(x):
-        name, names = "the DataFrame", [str(column) for column in x.columns]
-        _require_distinct(names + [LABEL, WEIGHT][: len(extras)], name)
-        columns = {column: _from_series(x.iloc[:, i]) for i, column in enumerate(names)}
-        require(len(x), f"{name} has no rows")
-        described = [cells.describe(column, values[:200], from_row(name, 0)) for column, values in columns.items()]
+    if hasattr(x, "__arrow_c_stream__"):
+        name = f"the {type(x).__name__}"
+        table = _arrow_table(x, name)
+        require(len(table), f"{name} has no rows")
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        described = describe_columns(table[:SAMPLE_ROWS], name)
         cells_per_row = sum(column.width or 1 for column in described)
     else:
         name, x = "X", _matrix(x)
@@ -90,10 +84,24 @@ def open_memory(data: Any) -> Table:
     return Table(name, described, splits, named=bool(extras) or name != "X")
 
 
+def _arrow_table(x: Any, name: str) -> Any:
+    if hasattr(x, "iloc") and x.ndim == 2:  # pandas allows any object as a cell or a name, and its stream doesn't.
+        index = [level for level in x.index.names if isinstance(level, str) and level not in x.columns]
+        series = [x.iloc[:, i] for i in range(x.shape[1])] + [
+            x.index.get_level_values(level).to_series() for level in index
+        ]
+        saved = {"pandas": json.dumps({"index_columns": index})}
+        return pa.table(list(map(_from_series, series)), [*map(str, x.columns), *index], metadata=saved)
+    try:
+        return pa.RecordBatchReader.from_stream(x).read_all()
+    except (pa.ArrowException, TypeError) as error:
+        raise SparkRidgeError(f"{name} is not a table with a row for each sample: {error}") from None
+
+
 def _from_series(series: Any) -> Any:
     if series.dtype == object and len(series) and hasattr(series.iloc[0], "toArray"):  # From Spark's toPandas.
         series = series.map(lambda vector: vector.toArray(), na_action="ignore")
-    with suppress(pa.ArrowException, TypeError):
+    with suppress(pa.ArrowException, TypeError, OverflowError):
         array = cells.plain(pa.array(series, from_pandas=True))
         if not isinstance(array.type, pa.BaseExtensionType):
             return array

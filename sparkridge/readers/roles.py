@@ -1,118 +1,144 @@
-"""Decide which columns are the label, the weight and the features, when fitting and when scoring."""
+"""Decide which columns are the label, the weight, the features and the categories."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from glob import has_magic
 
-from sparkridge.errors import SparkRidgeError, require
+from sparkridge.errors import SparkRidgeError, option, require
 from sparkridge.numerics.block import MAX_WIDTH
-from sparkridge.readers.table import FEATURES, LABEL, Column, Layout, Table
-
-Name = str | int
-ALL_TEXT = ":text"
-
-
-def listed(names: Sequence[str], most: int = 30) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
-def by_name(table: Table, name: str) -> Column | None:
-    """The column of that name, in any letter case as long as only one fits."""
-    for spell in (str, str.casefold):
-        found = [column for column in table.columns if spell(column.name) == spell(name)]
-        if len(found) == 1:
-            return found[0]
-    return None
+from sparkridge.options import ALL_TEXT, Name, Options
+from sparkridge.readers.table import FEATURES, LABEL, Column, Doubt, Layout, Marks, Table, folded, listed
 
 
 def absent(table: Table, what: str) -> SparkRidgeError:
-    names = [column.name for column in table.columns]
-    have = f"Its columns are {listed(names)}" if table.named else f"It has no header, and columns 0 to {len(names) - 1}"
+    names, count = [column.name for column in table.columns], len(table.own_columns)
+    have = f"Its columns are {listed(names)}" if table.named else f"It has no header, and columns 0 to {count - 1}"
     return SparkRidgeError(f"{table.name} has {what}. {have}")
 
 
 def find(table: Table, key: Name) -> Column:
     """A column by its name, or else by its position."""
-    if isinstance(key, str) and (column := by_name(table, key)):
+    if isinstance(key, str) and (column := table.get(key)):
         return column
     try:
-        return table.columns[int(key)]
+        return table.own_columns[int(key)]
     except (ValueError, IndexError):
         raise absent(table, f"no column {key!r}") from None
 
 
+def _is_pattern(table: Table, key: Name) -> bool:
+    return isinstance(key, str) and (key == ALL_TEXT or has_magic(key)) and not table.get(key)
+
+
 def select(table: Table, keys: Sequence[Name]) -> list[str]:
     """The names picked by names, positions, patterns such as C*, and ALL_TEXT."""
-    picked = []
+    picked, columns = [], [column for column in table.columns if column.origin != "index"]
     for key in keys:
         if key == ALL_TEXT:
-            picked += [column.name for column in table.columns if column.kind == "text"]
+            picked += [column.name for column in columns if column.kind in ("text", "empty")]
             continue
-        is_pattern = isinstance(key, str) and not by_name(table, key)
-        matches = [column.name for column in table.columns if is_pattern and fnmatchcase(column.name, str(key))]
+        matches = [c.name for c in columns if fnmatchcase(c.name, str(key))] if _is_pattern(table, key) else []
         picked += matches or [find(table, key).name]
     return list(dict.fromkeys(picked))
 
 
-@dataclass(frozen=True)
-class Roles:
-    """What the user said about the columns."""
+def _targets(table: Table, options: Options) -> tuple[Column, Column | None]:
+    label = table.get(LABEL) if options.label is None else find(table, options.label)
+    if label is None:
+        raise absent(table, f"no column called label, so say which one to predict with {option('label', 'NAME')}")
+    weight = None if options.weight is None else find(table, options.weight)
+    require(label != weight, f"column {label.name!r} can't be both the label and the weight")
+    for key in (*options.drop, *options.categorical, *(options.features or ())):
+        require(_is_pattern(table, key) or find(table, key) != label, f"column {key!r} of {table.name} is the label")
+    return label, weight
 
-    label: Name | None = None
-    weight: Name | None = None
-    drop: Sequence[Name] = ()
-    categorical: Sequence[Name] = ()
-    hash_bits: int = 18
-    missing: str = "error"
-    binary: bool = False
 
-    def __call__(self, table: Table) -> Layout:
-        label = by_name(table, LABEL) if self.label is None else find(table, self.label)
-        if label is None:
-            raise absent(table, "no column called label, so say which one to predict with --label NAME or POSITION")
-        weight = None if self.weight is None else find(table, self.weight)
-        require(label != weight, f"column {label.name!r} can't be both the label and the weight")
-        for role, column in (("label", label), ("weight", weight)):
-            if column and column.kind in ("text", "vector"):
-                held = column.example or f"{table.name}, column {column.name!r} holds vectors"
-                raise SparkRidgeError(f"{held}, but the {role} must be a number")
-        for key in (*self.drop, *self.categorical):
-            is_pattern = isinstance(key, str) and (key == ALL_TEXT or has_magic(key))
-            require(is_pattern or find(table, key) != label, f"column {key!r} of {table.name} is the label")
-        taken = {label.name, weight and weight.name, *select(table, self.drop)}
-        categorical = tuple(name for name in select(table, self.categorical) if name not in taken)
-        taken.update(categorical)
-        features = [column for column in table.columns if column.name not in taken]
+def kinds_that_matter(table: Table, options: Options) -> list[Column]:
+    """The columns whose role depends on whether they hold numbers: all in use, but for named categories."""
+    targets = _targets(table, options)
+    inputs, named_categories = _inputs(table, options, set(targets))
+    return [column for column in (*targets, *inputs) if column and column.name not in named_categories]
+
+
+def assign_roles(table: Table, options: Options, guessed: bool = False) -> Layout:
+    """With `guessed`, the columns' kinds come from the first rows, and a Doubt is raised if those don't tell."""
+    label, weight = _targets(table, options)
+    inputs, numbers = _inputs(table, options, {label, weight})[0], kinds_that_matter(table, options)
+    if guessed and not all(column.sure for column in numbers):
+        raise Doubt(f"the first rows of {table.name} don't tell numbers from text")
+    for role, column in (("label", label), ("weight", weight)):
+        if column and column.kind in ("text", "vector"):
+            held = column.example or f"{table.name}, column {column.name!r} holds vectors"
+            raise SparkRidgeError(f"{held}, but the {role} must be a number")
+
+    in_use = {column.name for column in inputs}
+    categorical = tuple(name for name in select(table, options.categorical) if name in in_use)
+    in_use.difference_update(categorical)
+    features = [column for column in inputs if column.name in in_use]
+    _check_features(table, features, categorical)
+    return Layout(
+        tuple(Column(c.name, c.kind if c.kind == "vector" else "number", c.width, c.sparse) for c in features),
+        label.name,
+        weight.name if weight else None,
+        categorical,
+        categorical,
+        options.hash_bits,
+        missing=options.missing,
+        binary=options.loss == "logistic",
+        marks=choose_marks(table, [column for column in numbers if column.name not in categorical], options.decimal),
+        separator=table.separator,
+        index_base=options.index_base if any(column.width is None for column in features) else None,
+        guessed=guessed,
+        expected=None if options.features is not None else frozenset(folded(column.name) for column in table.columns),
+    )
+
+
+def _inputs(table: Table, options: Options, targets: set[Column | None]) -> tuple[list[Column], set[str]]:
+    """The features and categories, and which of them were named as categories."""
+    named = select(table, [key for key in options.categorical if key != ALL_TEXT])
+    if options.features is not None:
+        names = select(table, options.features)
+    elif (vector := table.get(FEATURES)) and (vector.name, vector.kind) == (FEATURES, "vector"):
         # As in Spark ML, a vector called features stands for all the numeric input.
-        features = [column for column in features if (column.name, column.kind) == (FEATURES, "vector")] or features
-        _check_features(table, features, categorical)
-        names = label.name, weight.name if weight else None
-        return Layout(
-            tuple(features), *names, categorical, categorical, self.hash_bits, missing=self.missing, binary=self.binary
-        )
+        is_dropped = FEATURES in select(table, options.drop)
+        names = _unasked(table) if is_dropped else [FEATURES, *select(table, options.categorical)]
+    else:
+        names = _unasked(table)
+    taken = {*select(table, options.drop), *(column.name for column in targets if column)}
+    return [find(table, name) for name in dict.fromkeys(names + named) if name not in taken], set(named)
+
+
+def _unasked(table: Table) -> list[str]:
+    """The columns that are inputs unless the user says otherwise."""
+    return [column.name for column in table.columns if column.origin != "index"]
+
+
+def choose_marks(table: Table, numbers: Sequence[Column], told: str | None, remembered: str | None = None) -> Marks:
+    """Only columns that are read as numbers have a say, and the data overrules what a model remembers."""
+    votes = sum(column.commas for column in numbers)
+    seen = "," if votes > 0 else "." if votes < 0 else None
+    if told or (remembered and seen in (None, remembered)):
+        return Marks(told or remembered, "told")
+    # Semicolons are there to leave the comma free, so no mark is usual beside them.
+    return Marks(seen, "seen") if seen else Marks(None if table.separator == ";" else ".")
 
 
 def _check_features(table: Table, features: Sequence[Column], categorical: Sequence[str]) -> None:
     require(features or categorical, f"{table.name} has no feature columns")
-    if text := [column for column in features if column.kind == "text"]:
-        others = f" The text columns are {listed([column.name for column in text])}." if text[1:] else ""
-        raise SparkRidgeError(
-            f"{text[0].example}, which is not a number.{others} Leave it out with --drop, or hash it with --categorical"
-        )
     for column in features:
         require(
-            column.kind != "index",
+            column.origin != "unnamed",
             f"{table.name}: column {column.name} has no name in the header, like a saved row index. "
-            f"Leave it out with --drop {column.name}, or name it",
+            f"Leave it out with {option('drop', [column.name])}, or name it",
+        )
+    if text := [column for column in features if column.kind == "text"]:
+        names = [column.name for column in text]
+        others = f" The text columns are {listed(names)}." if text[1:] else ""
+        raise SparkRidgeError(
+            f"{text[0].example}, which is not a number.{others} Leave it out with {option('drop', names[:1])}, "
+            f"or hash it with {option('categorical', names[:1])}"
         )
     check_width(sum(column.width or 0 for column in features), table.name)
-
-
-def require_columns(layout: Layout, names: Sequence[str], file: str) -> None:
-    lacking = sorted(set(layout.names) - set(names))
-    require(not lacking, f"{file} lacks the columns {listed(lacking)}, which the first file has")
 
 
 def check_width(width: int, name: str) -> None:

@@ -1,37 +1,66 @@
 """What every format provides, and the roles that its columns play."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
+from sparkridge.errors import SparkRidgeError, require
 from sparkridge.numerics.features import FeatureMap
+from sparkridge.options import Options
 
 LABEL, FEATURES, PREDICTION = "label", "features", "prediction"
+SPLIT_BYTES = 2**25
+SAMPLE_ROWS = 200
+
+
+class Doubt(SparkRidgeError):
+    """A cell has contradicted the guess that its column holds numbers, so all cells must be counted."""
 
 
 class Column(NamedTuple):
+    """`kind` is what the cells hold, whatever role the column gets. An empty column can serve as numbers or as text."""
+
     name: str
-    kind: Literal["number", "text", "vector", "index"] = "number"  # An index has no name in its header.
+    kind: Literal["number", "text", "vector", "empty"] = "number"
     width: int | None = 1  # None until a LIBSVM file has been read through.
     sparse: bool = False
     example: str = ""  # For text: a cell, and where it is.
+    sure: bool = True  # False if the first rows don't settle the kind.
+    commas: int = 0  # How many more of the first cells have a decimal comma than a decimal point.
+    # A partition's folder names, a saved pandas index, or a place in the header that has no name.
+    origin: Literal["file", "folder", "index", "unnamed"] = "file"
+
+
+class Marks(NamedTuple):
+    """How numbers are spelled in text."""
+
+    decimal: str | None = "."  # None: either, in a cell where it can't be separating thousands.
+    basis: Literal["usual", "seen", "told"] = "usual"  # 1,500 is read as 1500 only if the mark was told.
 
 
 @dataclass(frozen=True)
 class Layout:
     """Which columns are read, as what, and what happens to a bad cell."""
 
-    features: tuple[Column, ...]
-    label: str | None
+    features: tuple[Column, ...] = ()
+    label: str | None = None
     weight: str | None = None
     categorical: tuple[str, ...] = ()
     hashed_as: tuple[str, ...] = ()  # The categorical columns' names when the model was trained.
-    hash_bits: int = 18
+    hash_bits: int = Options.hash_bits
     carry: tuple[str, ...] = ()
-    missing: str = "error"
+    missing: str = Options.missing
     binary: bool = False
     scoring: bool = False  # Keeps every row: a gap stays NaN.
+    marks: Marks = Marks()  # noqa: RUF009
+    separator: str | None = None
     index_base: int | None = None
+    open_ended: bool = False  # Higher LIBSVM indices were all zero in training, and are ignored.
+    guessed: bool = False  # The kinds come from the first rows, so a word among numbers raises a Doubt.
+    expected: frozenset[str] | None = None  # The folded names of all that a part may hold. None allows any.
 
     @property
     def width(self) -> int | None:
@@ -69,7 +98,7 @@ class Chunk(NamedTuple):
     columns: Mapping[str, Any]
     rows: int
     locate: Callable[[int], str]  # From a row of the chunk to its place in the input.
-    decimal_comma: bool = False
+    cut_file: str | None = None  # The rows' file, if other splits hold the rest of it.
 
 
 class Split(Protocol):
@@ -83,14 +112,54 @@ class Split(Protocol):
     def chunks(self, layout: Layout) -> Iterator[Chunk]: ...
 
 
-SPLIT_BYTES = 2**25
-
-
-class Table(NamedTuple):
+@dataclass(frozen=True)
+class Table:
     name: str
     columns: Sequence[Column]
     splits: Sequence[Split] = ()
     named: bool = True  # False when the names are only positions.
+    separator: str | None = None  # Of delimited text.
+    packed: bool = False  # Compressed, so that a split's size tells little of its rows.
+
+    def __post_init__(self) -> None:
+        require_distinct((column.name for column in self.columns), self.name)
+
+    @cached_property
+    def _by_name(self) -> Callable[[str], str | None]:
+        return name_matcher([column.name for column in self.columns])
+
+    @cached_property
+    def _columns(self) -> dict[str | None, Column]:
+        return {column.name: column for column in self.columns}
+
+    def get(self, name: str) -> Column | None:
+        return self._columns.get(self._by_name(name))
+
+    @property
+    def own_columns(self) -> list[Column]:
+        """Those that positions count."""
+        return [column for column in self.columns if column.origin in ("file", "unnamed")]
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def name_matcher(names: Sequence[str]) -> Callable[[str], str | None]:
+    """Finds a name as it is spelled, or else in any letter case as long as only one fits."""
+    exact, times = set(names), Counter(map(folded, names))
+    loose = {folded(name): name for name in names if times[folded(name)] == 1}
+    return lambda name: name if name in exact else loose.get(folded(name))
+
+
+def require_distinct(names: Iterable[str], owner: str) -> None:
+    for name, times in Counter(names).items():
+        require(times == 1, f"{owner} repeats the name {name!r}")
+
+
+def listed(names: Sequence[str], most: int = 30) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def from_row(name: str, first: int) -> Callable[[int], str]:

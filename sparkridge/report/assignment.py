@@ -14,8 +14,9 @@ import typst
 from matplotlib.figure import Figure
 
 from sparkridge.assignment.digits import SIGNIFICANT, last_digit, shown
-from sparkridge.outputs import atomic
-from sparkridge.readers.roles import listed
+from sparkridge.locations import shown as shown_path
+from sparkridge.outputs import atomic, in_folder, remove
+from sparkridge.readers.table import listed
 from sparkridge.report.results_file import METHODS, VERSION
 from sparkridge.report.style import save_figure
 from sparkridge.report.text import gaps_text, number, printable, table
@@ -122,7 +123,7 @@ def results_table(results: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def write_outputs(results: dict[str, Any], figures: Mapping[str, Figure], folder: Path) -> list[Path]:
+def write_outputs(results: dict[str, Any], figures: Mapping[str, Figure], folder: str) -> list[str]:
     """Everything is made first and only then moved into place, so a failure leaves the earlier set whole."""
     results = {"version": VERSION, **results, "ranking": ranking(results)}
     with tempfile.TemporaryDirectory() as name, ExitStack() as moves:
@@ -133,10 +134,10 @@ def write_outputs(results: dict[str, Any], figures: Mapping[str, Figure], folder
         _typeset(results, scratch)
         made = [name for name in OUTPUTS if (scratch / name).exists()]
         for name in made:
-            shutil.copyfile(scratch / name, moves.enter_context(atomic(folder / name)))
+            shutil.copyfile(scratch / name, moves.enter_context(atomic(in_folder(folder, name))))
     for name in set(OUTPUTS) - set(made):  # It would describe an earlier run.
-        (folder / name).unlink(missing_ok=True)
-    return [folder / name for name in made]
+        remove(in_folder(folder, name))
+    return [shown_path(in_folder(folder, name)) for name in made]
 
 
 def _as_shown(start: float, entry: dict[str, Any]) -> dict[str, Any]:

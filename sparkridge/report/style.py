@@ -1,13 +1,13 @@
 """The look that all figures share, and how they are saved."""
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from sparkridge.errors import require
-from sparkridge.outputs import PathLike, atomic
+from sparkridge.locations import PathLike, shown
+from sparkridge.outputs import atomic, suffix_of
 
 # Okabe and Ito's palette, which stays distinct for colour-blind readers.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
@@ -31,8 +31,10 @@ def panels(count: int, width: float = 5.2) -> tuple[Figure, list[Any]]:
 
 
 def figure_format(path: PathLike) -> str:
-    suffix = Path(path).suffix.lower()[1:]
-    require(suffix in ("png", "svg", "pdf"), f"cannot write {path}: a figure's name must end in .png, .svg or .pdf")
+    suffix = suffix_of(path)[1:]
+    require(
+        suffix in ("png", "svg", "pdf"), f"cannot write {shown(path)}: a figure's name must end in .png, .svg or .pdf"
+    )
     return suffix
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sparkridge.readers.roles import listed
+from sparkridge.readers.table import listed
 
 
 def printable(text: str) -> str:

@@ -2,10 +2,10 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ Merge = Callable[[T, T], T]
 Prepare = Callable[[Iterator[Block]], Iterator[Any]]
 
 TASK_BYTES = 2**29
+UNCOUNTED = 2**40  # The positions set aside for rows that were not counted.
+STREAM_BYTES = 2**25  # Of a task's results, held at once.
 
 
 class Blocks(Protocol):
@@ -32,9 +34,12 @@ class Dataset(ABC):
     """A table, read in a layout. Rows have their true positions only if `numbered`, which can cost a count."""
 
     table: Table
-    layout: Layout
-    numbered: bool
     progress: Progress
+    layout: Layout = field(default_factory=Layout, kw_only=True)
+    numbered: bool = field(default=False, kw_only=True)
+
+    def read_as(self, layout: Layout, numbered: bool = False) -> Self:
+        return replace(self, layout=layout, numbered=numbered)
 
     @property
     @abstractmethod
@@ -44,12 +49,16 @@ class Dataset(ABC):
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T: ...
 
     @abstractmethod
-    def stream(self, function: Callable[[Block], T]) -> Iterator[T]:
-        """One pass: `function` of each block, in input order, with only a few tasks' results in memory."""
+    def stream(self, task: Task[Iterable[T]]) -> Iterator[T]:
+        """One pass: all that `task` generates from each worker's blocks, in input order, and little of it in memory."""
 
     @abstractmethod
     def stored(self, prepare: Prepare) -> AbstractContextManager[Blocks]:
         """What `prepare` makes of the blocks, kept memory-mapped on the workers' disks for the context's life."""
+
+
+def task_count(size: int, workers: int) -> int:
+    return workers * -(-size // (workers * TASK_BYTES))
 
 
 def plan_stretches(
@@ -57,11 +66,11 @@ def plan_stretches(
 ) -> list[Stretch]:
     """Share neighbouring splits among tasks of equal size. Without `count_rows`, positions are merely distinct."""
     sizes = np.array([split.size + 1 for split in splits])
-    tasks = workers * -(-int(sizes.sum()) // (workers * TASK_BYTES))
+    tasks = task_count(int(sizes.sum()), workers)
     owners = ((sizes.cumsum() - sizes / 2) * tasks / sizes.sum()).astype(int)
     firsts = np.unique(owners, return_index=True)[1].tolist()
     shares = [splits[first:end] for first, end in zip(firsts, [*firsts[1:], len(splits)], strict=True)]
-    counts = count_rows(shares[:-1]) if count_rows and shares[1:] else [2**40] * len(shares[1:])
+    counts = count_rows(shares[:-1]) if count_rows and shares[1:] else [UNCOUNTED] * len(shares[1:])
     return [Stretch(*share) for share in zip(shares, firsts, np.cumsum([0, *counts]).tolist(), strict=True)]
 
 

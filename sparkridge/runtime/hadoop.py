@@ -1,75 +1,188 @@
-"""Read a URI, such as hdfs:// or s3a://, through Spark's own reader."""
+"""Files that only Hadoop can open, such as hdfs: and s3a: ones. Spark delivers their bytes to the usual splits.
 
+Spark's text source is the one that streams a file of any size, whatever its bytes are. A task copies what it gets to
+its own disk, and reads that as it would a local file.
+"""
+
+import os
 import re
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import groupby
+from tempfile import NamedTemporaryFile
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from pyspark import SparkContext
+import numpy as np
+from pyspark import RDD, SparkContext
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as sql
 
 from sparkridge.errors import require
-from sparkridge.readers.delimited import Delimited, preamble_of
-from sparkridge.readers.dialect import sniff
-from sparkridge.readers.files import PARQUET_MAGIC, is_pickle_start
-from sparkridge.readers.libsvm import COLUMNS, LibSvm, is_libsvm
-from sparkridge.readers.lines import HEAD_LINES, TextFormat
-from sparkridge.readers.roles import Name
-from sparkridge.readers.table import Chunk, Layout, Table
-from sparkridge.runtime.session import spark_errors
-from sparkridge.runtime.spark_sources import POSITION, describe_frame
+from sparkridge.numerics.block import Block
+from sparkridge.readers.decode import Stretch
+from sparkridge.readers.storage import LocalStorage
+from sparkridge.readers.table import SPLIT_BYTES, Table
+from sparkridge.readers.text import LOOK_AHEAD, TextSplit
+from sparkridge.runtime.dataset import UNCOUNTED, T, task_count
+from sparkridge.runtime.hadoop_storage import CODEC_SUFFIXES
+from sparkridge.runtime.progress import Progress
+from sparkridge.runtime.session import run_job, spark_errors
+from sparkridge.runtime.spark import SparkDataset
+from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction
+from sparkridge.runtime.spark_sources import OFFSET_BITS, map_batches
+
+MAX_CUTS = 256  # Of one file. The driver looks at each.
+Place = tuple[str, int]  # A split's file, and its first byte.
 
 
-def _lines(context: SparkContext, uri: str) -> Any:
-    return SparkSession(context).read.text(uri).withColumn("line", sql.col("value").cast("binary"))
+@contextmanager
+def delivered_by_spark(table: Table, progress: Progress, context: SparkContext, root: str) -> Iterator["HadoopDataset"]:
+    block = max(SPLIT_BYTES, max(split.size for split in table.splits) // MAX_CUTS)
+    splits = [cut for split in table.splits for cut in _cut(split, block)]
+    dataset = HadoopDataset(replace(table, splits=splits), progress, context, root, block)
+    try:
+        yield dataset
+    except ValueError:
+        dataset.require_unchanged()  # That would be the real cause.
+        raise
+    dataset.require_unchanged()
 
 
-def _head(context: SparkContext, uri: str, lines: int) -> bytes:
-    with spark_errors():
-        return b"".join(row[0] + b"\n" for row in _lines(context, uri).select("line").take(lines))
+def _cut(split: Any, block: int) -> list[Any]:
+    """Spark cuts text at the first line end past each block, which must not be inside a quoted cell."""
+    offsets = list(range(block, split.size, block))
+    if not (offsets and isinstance(split, TextSplit) and split.is_cuttable()) or split.file.name.endswith(
+        CODEC_SUFFIXES
+    ):
+        return [split]
+    split = replace(split, format=split.resolved()[0])
+    with split.file.open() as stream:
+        for offset in offsets:
+            stream.seek(offset)
+            window = stream.read(LOOK_AHEAD)
+            cut, row_end = window.find(b"\n") + 1, split.format.row_end(window)
+            if not (cut and row_end) or window[cut:row_end].count(b'"') % 2:
+                return [split]
+    return split.cut(offsets)
 
 
-def holds_pickles(context: SparkContext, uri: str) -> bool:
-    return is_pickle_start(_head(context, uri, 1))
+def _place(split: Any) -> Place:
+    return split.file.entry.path, getattr(split, "start", 0)
 
 
-def open_uri(
-    context: SparkContext, uri: str, header: bool | None, label: Name | None, numbered: bool
-) -> tuple[Table, Any, Any]:
-    """The table, a DataFrame of its rows with their ordinals, and for text the function that parses a batch."""
-    head = _head(context, uri, HEAD_LINES)
-    require(head, f"{uri} has no rows")
-    with spark_errors():
-        if head.startswith(PARQUET_MAGIC):
-            frame = SparkSession(context).read.parquet(uri)
-            return describe_frame(frame, uri), _with_ordinals(frame), None
-        lines = _lines(context, uri)
-        if is_libsvm(head):
-            rows = lines.filter(~sql.col("value").rlike(r"^\s*(#|$)"))
-            return Table(uri, COLUMNS), _with_ordinals(rows), partial(_parse, LibSvm())
-        dialect, first_rows = sniff(head, uri, header, label)
-        # Rows of nothing but separators must not be numbered, but may have to be scored.
-        empty = sql.col("value").rlike(rf'^(\s|{re.escape(dialect.separator)}|"")*+$' if numbered else "^ *$")
-        rows = lines.filter(~empty & ~sql.col("value").isin(preamble_of(head, dialect).decode().splitlines()))
-        text_format = Delimited(dialect, uri)
-        table = Table(uri, text_format.columns(first_rows), named=dialect.named)
-        return table, _with_ordinals(rows), partial(_parse, text_format)
+def _is_whole(split: Any) -> bool:
+    return bool(split.size == split.file.size)
 
 
-def _parse(text_format: TextFormat, batch: Any, layout: Layout, locate: Callable[[int], str]) -> Chunk:
-    return text_format.parse(b"\n".join(batch[0].to_pylist()), layout, locate)
+@dataclass
+class HadoopDataset(SparkDataset):
+    root: str
+    block: int
+
+    @property
+    def gives_small_parts_in_order(self) -> bool:
+        """Spark's reader takes the largest file first."""
+        return False
+
+    def require_unchanged(self) -> None:
+        splits: Sequence[Any] = self.table.splits
+        for file in {split.file.name: split.file for split in splits}.values():
+            file.require_unchanged()
+
+    def stream(self, task: Callable[[Iterator[Block]], Iterable[T]]) -> Iterator[T]:
+        yield from super().stream(task)
+        self.require_unchanged()
+
+    def flat_map(self, function: PartitionFunction) -> RDD:
+        layout, positions = self.layout, self._first_positions
+
+        def blocks(splits: Iterator[tuple[int, Any]]) -> Iterator[Block]:
+            for number, split in splits:
+                yield from Stretch([split], number, positions[number]).blocks(layout)
+
+        return self._map_splits(lambda splits: function(blocks(splits)))
+
+    @cached_property
+    def _first_positions(self) -> list[int]:
+        splits = self.table.splits
+        counts = np.full(len(splits), 0 if self.numbered else UNCOUNTED)
+        if self.numbered and not isinstance(splits[0], TextSplit):  # Their footers tell.
+            counts[:-1] = [split.count_rows() for split in splits[:-1]]
+        elif self.numbered and splits[1:]:
+            found = self._map_splits(lambda mine: [Outcome.of(dict, ((i, split.count_rows()) for i, split in mine))])
+            for outcome in run_job(self.context, found.collect):
+                for number, count in outcome.checked().values[0].items():
+                    counts[number] = count
+        return list(map(int, counts.cumsum() - counts))
+
+    def _map_splits(self, function: Callable[[Iterator[tuple[int, Any]]], Iterable[Any]]) -> RDD:
+        """`function` gets a task's splits, each with its number, and each readable until the next is taken."""
+        rdds = []
+        for whole in (True, False):
+            splits: dict[Place, tuple[int, Any]] = {
+                _place(split): (i, split) for i, split in enumerate(self.table.splits) if _is_whole(split) == whole
+            }
+            if splits:
+                sizes = [split.size for _, split in splits.values()]
+                with spark_errors():
+                    lines = self._lines(sorted({path for path, _ in splits}), max(sizes) + 1 if whole else self.block)
+                    lines = lines.coalesce(task_count(sum(sizes), self.context.defaultParallelism))
+                    rdds.append(map_batches(lines, partial(_on_copies, function, splits)))
+        return rdds[0].union(rdds[1]) if rdds[1:] else rdds[0]
+
+    def _lines(self, paths: list[str], block: int) -> Any:
+        """A partition for each block of each file, whatever the number of cores. Its first line tells its place."""
+        user = SparkSession(self.context)
+        session = user.newSession()
+        for key, value in user.conf.getAll.items():  # Credentials may have been set on the user's session.
+            if not key.startswith("spark.") or key.startswith("spark.hadoop."):
+                session.conf.set(key, value)
+        for key in ("maxPartitionBytes", "openCostInBytes"):
+            session.conf.set(f"spark.sql.files.{key}", str(block))
+        session.conf.unset("spark.sql.files.maxPartitionNum")
+        reader = session.read.options(recursiveFileLookup=True, ignoreCorruptFiles=False, ignoreMissingFiles=False)
+        frame = reader.text([self.root + re.sub(r"[][*?{}\\]", r"\\\g<0>", path) for path in paths], lineSep="\n")
+        require(
+            len(frame.inputFiles()) == len(paths),
+            f"Spark skips files in {self.table.name} whose names start with _ or a dot",
+        )
+        is_first = sql.monotonically_increasing_id() % 2**OFFSET_BITS == 0
+        return frame.select(
+            sql.concat("value", sql.lit("\n")).cast("binary").alias("line"),
+            sql.when(is_first, sql.col("_metadata.file_path")).alias("path"),
+            sql.when(is_first, sql.col("_metadata.file_block_start")).alias("start"),
+        )
 
 
-def _with_ordinals(frame: Any) -> Any:
-    """Number rows in file order by a quick count, so that folds don't depend on how Spark packs the files."""
-    keys = ["__sparkridge_file", "__sparkridge_start"]
-    place = sql.col("_metadata.file_path").alias(keys[0]), sql.col("_metadata.file_block_start").alias(keys[1])
-    keyed = frame.select("*", *place, sql.monotonically_increasing_id().alias(POSITION))
-    shifts, ordinal = [], 0
-    for file, start, first, rows in sorted(keyed.groupBy(keys).agg(sql.min(POSITION), sql.count("*")).collect()):
-        shifts += [sql.lit(f"{file} {start}"), sql.lit(ordinal - first).cast("long")]
-        ordinal += rows
-    return keyed.withColumn(POSITION, sql.col(POSITION) + sql.create_map(*shifts)[sql.concat_ws(" ", *keys)]).drop(
-        *keys
-    )
+def _runs(batches: Iterable[Any]) -> Iterator[tuple[Place, Any]]:
+    """The bytes of the batches' lines, in runs that each come from one place."""
+    place = "", 0
+    for batch in filter(len, batches):
+        lines = batch["line"]
+        offsets = np.frombuffer(lines.buffers()[1], f"i{8 if 'large' in str(lines.type) else 4}")[lines.offset :]
+        firsts = np.flatnonzero(np.from_dlpack(batch["path"].is_valid().cast("uint8"))).tolist()
+        for first, end in zip([0, *firsts], [*firsts, len(batch)], strict=True):
+            if first < end:
+                if uri := batch["path"][first].as_py():
+                    place = unquote(urlsplit(uri).path), batch["start"][first].as_py()
+                yield place, lines.buffers()[2][offsets[first] : offsets[end]]
+
+
+def _on_copies(
+    function: Callable[..., Iterable[Any]], splits: dict[Place, tuple[int, Any]], batches: Any
+) -> Iterable[Any]:
+    def copies() -> Iterator[tuple[int, Any]]:
+        for place, runs in groupby(_runs(batches), key=lambda run: run[0]):
+            number, split = splits[place]
+            with NamedTemporaryFile(dir=os.environ["SPARK_LOCAL_DIRS"].split(",")[0]) as copy:
+                copy.writelines(data for _, data in runs)
+                if _is_whole(split) and copy.tell() != split.size:  # The file had no line end as its last byte.
+                    copy.truncate(copy.tell() - 1)
+                copy.flush()
+                file = replace(split.file, storage=LocalStorage(), entry=LocalStorage().entry(copy.name))
+                yield number, replace(split, **{"rows_file" if isinstance(split, TextSplit) else "file": file})
+
+    return function(copies())

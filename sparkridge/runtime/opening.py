@@ -1,28 +1,23 @@
-"""From whatever the user passed as data to a Dataset on the right runtime."""
+"""From whatever the user passed as data to a Dataset on the right runtime. It has no layout yet."""
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sparkridge.errors import SparkRidgeError
-from sparkridge.readers.files import is_pickle_file, list_parts, open_files
+from sparkridge.locations import Location, shown
+from sparkridge.options import Name, Reading
+from sparkridge.readers.formats import HoldsPickles, open_files
+from sparkridge.readers.listing import list_files
 from sparkridge.readers.memory import open_memory
-from sparkridge.readers.roles import Name
-from sparkridge.readers.table import Layout, Table
+from sparkridge.readers.storage import Absent, Storage, Unreachable, storage_of
 from sparkridge.runtime.dataset import Dataset
 from sparkridge.runtime.progress import Progress
 from sparkridge.runtime.threads import ThreadDataset
-
-
-def is_path(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike)
-
-
-def _is_uri(data: Any) -> bool:
-    return is_path(data) and "://" in os.fspath(data)
 
 
 def is_spark_object(data: Any) -> bool:
@@ -34,65 +29,96 @@ def _spark_is_running() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ or bool(pyspark and pyspark.SparkContext._active_spark_context)
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How to read, apart from the columns' roles."""
-
-    master: str | None = None
-    header: bool | None = None
-    known_name: Name | None = None  # Helps to tell a header from data.
-    numbered: bool = False
-    progress: bool = False
-    trust_pickles: bool = False
-
-    def needs_spark(self, data: Any) -> bool:
-        """Arrays are in this process's memory already, so sending them to Spark could only slow them down."""
-        return is_spark_object(data) or _is_uri(data) or (is_path(data) and bool(self.master or _spark_is_running()))
-
-
 @contextmanager
-def open_dataset(data: Any, assign: Callable[[Table], Layout], reading: Reading) -> Iterator[Dataset]:
-    with closing(Progress(reading.progress)) as progress:
-        if not reading.needs_spark(data):
-            table = (
-                open_files(os.fspath(data), reading.header, reading.known_name) if is_path(data) else open_memory(data)
-            )
-            yield ThreadDataset(table, assign(table), reading.numbered, progress)
-            return
+def open_dataset(
+    data: Any, reading: Reading, label: Name | None = None, trust_pickles: bool = False
+) -> Iterator[Dataset]:
+    """`label` is a column that the data should have, which helps to tell a header from a row."""
+    with ExitStack() as stack:
+        opener = _Opener(stack, stack.enter_context(closing(Progress(reading.progress))), reading, label, trust_pickles)
+        if isinstance(data, str | os.PathLike):
+            yield opener.path(Location.of(data), shown(data))
+        elif is_spark_object(data):
+            yield opener.spark_object(data)
+        else:  # It is in this process's memory already, so sending it to Spark could only slow it down.
+            yield ThreadDataset(open_memory(data), opener.progress)
+
+
+@dataclass
+class _Opener:
+    stack: ExitStack
+    progress: Progress
+    reading: Reading
+    label: Name | None
+    trust_pickles: bool
+
+    @cached_property
+    def context(self) -> Any:
         from sparkridge.runtime.session import ship, spark_context
 
-        with spark_context(reading.master) as context:
-            ship(context)
-            kind, table, *source = _spark_source(context, data, reading)
-            yield kind(table, assign(table), reading.numbered, progress, context, *source)
+        context = self.stack.enter_context(spark_context(self.reading.master))
+        ship(context)
+        return context
 
+    @property
+    def wants_spark(self) -> bool:
+        return bool(self.reading.master) or _spark_is_running()
 
-def _spark_source(context: Any, data: Any, reading: Reading) -> tuple[Any, ...]:
-    """The class of Dataset, the table, and what else that class needs."""
-    from pyspark import RDD
+    def path(self, place: Location, name: str) -> Dataset:
+        if place.scheme and not place.in_cloud:
+            return self._through_hadoop(place, name)
+        try:
+            return self._files(storage_of(place), place, name)
+        except Unreachable as error:
+            if not place.in_cloud or (isinstance(error, Absent) and not self.wants_spark):
+                raise
+            try:  # Hadoop may hold credentials, or know an endpoint, that Arrow doesn't.
+                return self._through_hadoop(place, name)
+            except Unreachable:
+                raise error from None
 
-    from sparkridge.runtime import spark_sources as sources
+    def _through_hadoop(self, place: Location, name: str) -> Dataset:
+        from sparkridge.runtime.hadoop_storage import HadoopStorage
 
-    if isinstance(data, RDD):
-        return sources.RddDataset, sources.describe_rdd(data, "the RDD"), data
-    if not is_path(data):
-        if not hasattr(data, "_jdf"):
+        try:
+            storage = HadoopStorage(self.context, place)
+        except (SparkRidgeError, OSError) as error:
+            raise Unreachable(f"cannot read {name}: {error}") from None
+        return self._files(storage, place, name)
+
+    def _files(self, storage: Storage, place: Location, name: str) -> Dataset:
+        listing = list_files(storage, place, name)
+        try:
+            table = open_files(listing, name, self.reading, self.label)
+        except HoldsPickles:
+            if not self.trust_pickles:
+                raise
+            uris = ",".join((place.root or "file://") + file.entry.path for file in listing.files)
+            # Partitions, and so mini-batches, must not follow the cores.
+            return self.spark_object(self.context.pickleFile(uris, minPartitions=1), name)
+        if not storage.in_tasks:
+            from sparkridge.runtime.hadoop import delivered_by_spark
+
+            return self.stack.enter_context(delivered_by_spark(table, self.progress, self.context, place.root))
+        if not self.wants_spark:
+            return ThreadDataset(table, self.progress)
+        from sparkridge.runtime.spark_sources import FileDataset
+
+        dataset = FileDataset(table, self.progress, self.context)
+        if place.in_cloud:
+            dataset.require_reachable(listing.files[0])
+        return dataset
+
+    def spark_object(self, data: Any, name: str = "the RDD") -> Dataset:
+        from pyspark import RDD
+
+        from sparkridge.runtime import spark_sources as sources
+
+        if not (isinstance(data, RDD) or hasattr(data, "_jdf")):
             raise SparkRidgeError(
                 f"{type(data).__module__} objects are not supported: pass a classic DataFrame or an RDD"
             )
-        return sources.FrameDataset, sources.describe_frame(data, "the DataFrame"), data
-    name = os.fspath(data)
-    if _is_uri(name):
-        from sparkridge.runtime import hadoop
-
-        if not (reading.trust_pickles and hadoop.holds_pickles(context, name)):
-            return sources.FrameDataset, *hadoop.open_uri(
-                context, name, reading.header, reading.known_name, reading.numbered
-            )
-        pickles = name
-    elif reading.trust_pickles and is_pickle_file(parts := list_parts(name)):
-        pickles = ",".join(f"file://{part}" for part in parts)
-    else:
-        return sources.FileDataset, open_files(name, reading.header, reading.known_name)
-    rdd = context.pickleFile(pickles, minPartitions=1)  # Partitions, and so mini-batches, must not follow the cores.
-    return sources.RddDataset, sources.describe_rdd(rdd, name), rdd
+        context = self.context
+        if isinstance(data, RDD):
+            return sources.RddDataset(sources.describe_rdd(data, name), self.progress, context, data)
+        return sources.FrameDataset(sources.describe_frame(data, "the DataFrame"), self.progress, context, data)

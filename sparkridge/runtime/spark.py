@@ -2,8 +2,8 @@
 
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from sparkridge.numerics.rows import Rows
 from sparkridge.readers.points import block_points
 from sparkridge.runtime.dataset import Blocks, Dataset, Merge, Prepare, T, Task
 from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction, gather, run_partitions, shared
+from sparkridge.runtime.spark_order import in_input_order, placed_results
 from sparkridge.runtime.spark_store import stored_on_executors
 
 
@@ -41,10 +42,18 @@ class SparkDataset(Dataset):
             values = gather(outcomes, merge, result_bytes, self.progress).values
         return values[0] if values else task(iter(()))
 
-    def stream(self, function: Callable[[Block], T]) -> Iterator[T]:
+    @property
+    def gives_small_parts_in_order(self) -> bool:
+        return not self.table.packed
+
+    def stream(self, task: Task[Iterable[T]]) -> Iterator[T]:
         self.progress.start_pass()
-        with shared(self.context, function) as get_function:
-            outcomes = self.flat_map(lambda blocks: [Outcome.of(list, map(get_function(), blocks))])
+        with shared(self.context, task) as get_task, ExitStack() as stack:
+            if self.gives_small_parts_in_order:
+                outcomes = self.flat_map(lambda blocks: [Outcome.of(lambda: list(get_task()(blocks)))])
+            else:
+                placed = self.flat_map(lambda blocks: placed_results(get_task(), blocks))
+                outcomes = stack.enter_context(in_input_order(placed, self.progress))
             count, wave = outcomes.getNumPartitions(), self.context.defaultParallelism
             for start in range(0, count, wave):
                 for outcome in run_partitions(outcomes, range(start, min(start + wave, count))):

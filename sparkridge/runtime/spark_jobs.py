@@ -11,7 +11,7 @@ from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any
 
 from py4j.protocol import Py4JError
-from pyspark import RDD, SparkContext, cloudpickle
+from pyspark import RDD, SparkContext, StorageLevel, cloudpickle
 
 from sparkridge.errors import SparkRidgeError
 from sparkridge.numerics.block import Block
@@ -133,13 +133,13 @@ def shared(context: SparkContext, value: T) -> Iterator[Callable[[], T]]:
 
 
 @contextmanager
-def cached(rdd: Any) -> Iterator[Any]:
+def cached(rdd: Any, level: StorageLevel = StorageLevel.MEMORY_ONLY) -> Iterator[Any]:
     """Cache an RDD for a while, unless its owner has."""
     if rdd.is_cached:
         yield rdd
         return
     try:
-        yield rdd.cache()
+        yield rdd.persist(level)
     finally:
         with suppress(Py4JError, OSError):
             rdd.unpersist(blocking=True)

@@ -12,14 +12,16 @@ import numpy as np
 import pyarrow as pa
 from pyspark import RDD
 
-from sparkridge.errors import SparkRidgeError, require
+from sparkridge.errors import require
 from sparkridge.numerics.block import Block, Vector
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.rows import ALL_ROWS, Rows, masks
+from sparkridge.readers.columnar import FIRST_ROWS
 from sparkridge.readers.decode import Stretch, decode, decode_all
-from sparkridge.readers.memory import arrow_chunk, describe_columns
+from sparkridge.readers.memory import describe_columns
 from sparkridge.readers.points import describe_point, point_chunks
-from sparkridge.readers.table import PREDICTION, Chunk, Layout, Split, Table
+from sparkridge.readers.storage import File, Unreachable
+from sparkridge.readers.table import PREDICTION, Chunk, Layout, Split, Table, require_distinct
 from sparkridge.runtime.dataset import plan_stretches, rows_in
 from sparkridge.runtime.session import run_job, spark_errors
 from sparkridge.runtime.spark import SparkDataset
@@ -39,6 +41,12 @@ class FileDataset(SparkDataset):
         return plan_stretches(
             self.table.splits, self.context.defaultParallelism, self._count if self.numbered else None
         )
+
+    def require_reachable(self, file: File) -> None:
+        """The driver may have credentials that the executors' Python lacks."""
+        if not is_local(self.context):
+            probe = self.context.parallelize([file], 1).map(lambda file: Outcome.of(file.require_unchanged))
+            run_job(self.context, probe.collect)[0].checked()
 
     def _count(self, shares: list[Sequence[Split]]) -> list[int]:
         if is_local(self.context):
@@ -62,10 +70,10 @@ class FileDataset(SparkDataset):
 def _visible_files() -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, PermissionError) as error:
-        raise SparkRidgeError(
-            f"the executors can't see {error.filename or error}. "
-            "Put the data on a path that every executor can read, or give its hdfs:// or s3a:// URI"
+    except Unreachable as error:
+        raise Unreachable(
+            f"the executors can't see the data: {error}. "
+            "Put it on a path that every executor can read, or give its hdfs: or s3a: URI"
         ) from None
 
 
@@ -131,21 +139,31 @@ def _for_arrow(frame: Any, name: str, dense: bool) -> Any:
 
 
 def describe_frame(frame: Any, name: str) -> Table:
-    require(len(set(frame.columns)) == len(frame.columns), f"{name} has two columns of the same name")
+    require_distinct(frame.columns, name)
     with spark_errors():
-        first_rows = frame.select([_for_arrow(frame, column, dense=False) for column in frame.columns]).limit(8)
+        first_rows = frame.select([_for_arrow(frame, column, dense=False) for column in frame.columns]).limit(
+            FIRST_ROWS
+        )
     # toArrow would cast the batches, which fails on a null vector.
     batches = run_job(frame.sparkSession.sparkContext, first_rows._collect_as_arrow)
     require(sum(map(len, batches)), f"{name} has no rows")
     return Table(name, describe_columns(pa.Table.from_batches(batches), name))
 
 
+def map_batches(frame: Any, function: Callable[[Iterator[Any]], Iterable[Any]]) -> RDD:
+    """An RDD of whatever `function` generates from each partition's Arrow batches."""
+
+    def run(batches: Iterator[Any]) -> Iterator[Any]:
+        for result in function(batches):
+            yield pa.record_batch({"result": pa.array([pickle.dumps(result, protocol=5)], pa.binary())})
+
+    rdd: RDD = frame.mapInArrow(run, "result binary").rdd
+    return rdd.map(lambda row: pickle.loads(row[0]))
+
+
 @dataclass
 class FrameDataset(SparkDataset):
-    """`to_chunk` is given when the rows are lines of text. A POSITION column, if there is one, holds ordinals."""
-
     frame: Any
-    to_chunk: Callable[[Any, Layout, Callable[[int], str]], Chunk] | None = None
 
     def flat_map_in_any_order(self, function: PartitionFunction) -> RDD:
         """Cached partitions are so quick to read that starting a task for each would be a large part of the cost."""
@@ -154,34 +172,23 @@ class FrameDataset(SparkDataset):
     def flat_map(self, function: PartitionFunction, tasks: int | None = None) -> RDD:
         from pyspark.sql import functions
 
-        frame, layout, name, to_chunk = self.frame, self.layout, self.table.name, self.to_chunk
-        ordinal = POSITION in frame.columns
+        layout, name = self.layout, self.table.name
 
         def block(batch: Any) -> Block:
             positions = batch[POSITION].to_numpy()
 
             def locate(row: int) -> str:
-                if ordinal:
-                    return f"{name}, data row {positions[row] + 1}"
                 return f"{name}, partition {positions[row] >> OFFSET_BITS}, row {positions[row] % 2**OFFSET_BITS + 1}"
 
-            chunk = to_chunk(batch, layout, locate) if to_chunk else arrow_chunk(batch, locate, layout.names)
-            return decode(chunk, layout, partition_number(), positions[: chunk.rows])
-
-        def run(batches: Iterator[Any]) -> Iterator[Any]:
-            for result in function(map(block, filter(len, batches))):
-                yield pa.record_batch({"result": pa.array([pickle.dumps(result, protocol=5)], pa.binary())})
+            chunk = Chunk(dict(zip(layout.names, batch.columns, strict=False)), len(batch), locate)
+            return decode(chunk, layout, partition_number(), positions)
 
         with spark_errors():
-            if ordinal and layout.scoring:  # Spark's reader takes the largest file first.
-                frame = frame.orderBy(POSITION)
-            columns = [_column("line")] if to_chunk else _inputs(frame, layout)
             # mapInArrow can't take a name with a dot in it.
-            columns = [column.alias(f"c{i}") for i, column in enumerate(columns)]
-            position = POSITION if ordinal else functions.monotonically_increasing_id().alias(POSITION)
-            frame = frame.select(*columns, position)
+            columns = [column.alias(f"c{i}") for i, column in enumerate(_inputs(self.frame, layout))]
+            frame = self.frame.select(*columns, functions.monotonically_increasing_id().alias(POSITION))
             frame = frame.coalesce(tasks) if tasks else frame
-            return frame.mapInArrow(run, "result binary").rdd.map(lambda row: pickle.loads(row[0]))
+            return map_batches(frame, lambda batches: function(map(block, filter(len, batches))))
 
     def with_predictions(self, predict: Callable[[Block], Vector]) -> Any:
         from pyspark.sql import functions

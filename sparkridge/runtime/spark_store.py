@@ -35,17 +35,17 @@ class _Stored:
 
     Spark sends a task to the executor that caches its handle, which is where the file was written, and recomputes
     both if that executor is lost. A task that still finds no file reports it, and the driver reruns that partition.
+    It does so on the same RDD: a new one is planned for the cores of the moment, and its partitions hold other rows.
     """
 
-    source: Callable[[PartitionFunction], RDD]
-    prepare: Prepare
+    names: RDD  # Stores the blocks anew whenever it is computed.
     progress: Progress
     key: str
     handles: RDD
     folders: set[Path] = field(default_factory=set)
 
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
-        key, prepare, context = self.key, self.prepare, self.handles.context
+        key, context = self.key, self.handles.context
         slots, join = context.defaultParallelism, partial(_join, merge)
         self.progress.start_pass()
         # Once files have their places, a task for each slot takes all that are near it, and returns one result.
@@ -55,7 +55,9 @@ class _Stored:
             (total,) = gather(outcomes, join, result_bytes, self.progress).values
             missed = total.missed
             for start in range(0, len(missed), slots):
-                rerun = self.source(lambda blocks: [Outcome.of(_rerun, key, get_task(), prepare, missed, blocks)])
+                rerun = self.names.mapPartitionsWithIndex(
+                    lambda i, stored: [Outcome.of(_rerun, key, get_task(), i, missed[i], *stored)]
+                )
                 for outcome in run_partitions(rerun, sorted(missed)[start : start + slots]):
                     total = join(total, outcome.checked().values[0])
         self.folders |= total.folders
@@ -69,7 +71,7 @@ def stored_on_executors(
     key = f"sparkridge-{uuid.uuid4().hex}"
     names = source(lambda blocks: [Outcome.of(_store, key, prepare, blocks)])
     handles = names.mapPartitionsWithIndex(lambda index, outcomes: [(index, outcome) for outcome in outcomes])
-    stored = _Stored(source, prepare, progress, key, handles)
+    stored = _Stored(names, progress, key, handles)
     try:
         with cached(handles):
             yield stored
@@ -120,11 +122,10 @@ def _run_on_stored(key: str, task: Task[Any], handles: list[tuple[int, Outcome]]
     return _Partial(task(blocks()), missed, set(_folders(key)))
 
 
-def _rerun(key: str, task: Task[Any], prepare: Prepare, names: dict[int, str], blocks: Iterator[Block]) -> _Partial:
-    index = partition_number()
-    path = _path(key, names[index])
-    kept = read_blocks(path) or write_blocks(path, prepare(blocks))
-    return _Partial(task(_numbered(index, kept)), {}, set(_folders(key)))
+def _rerun(key: str, task: Task[Any], index: int, name: str, stored: Outcome) -> _Partial:
+    _path(key, name).parent.mkdir(mode=0o700, exist_ok=True)
+    shutil.move(_path(key, stored.checked().values[0]), _path(key, name))
+    return _run_on_stored(key, task, [(index, Outcome([name]))])
 
 
 def partition_number() -> int:

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import pickle
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +17,7 @@ from threadpoolctl import ThreadpoolController
 
 from sparkridge.numerics.block import Block
 from sparkridge.readers.decode import Stretch
-from sparkridge.runtime.dataset import Blocks, Dataset, Merge, Prepare, T, Task, plan_stretches, rows_in
+from sparkridge.runtime.dataset import STREAM_BYTES, Blocks, Dataset, Merge, Prepare, T, Task, plan_stretches, rows_in
 from sparkridge.runtime.store import read_blocks, write_blocks
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -72,9 +73,20 @@ class ThreadDataset(Dataset):
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
         return reduce(merge, self.each_stretch(task, lambda _, blocks: blocks))
 
-    def stream(self, function: Callable[[Block], T]) -> Iterator[T]:
-        for results in self.each_stretch(lambda blocks: list(map(function, blocks)), lambda _, blocks: blocks):
-            yield from results
+    def stream(self, task: Task[Iterable[T]]) -> Iterator[T]:
+        """A task's results wait on disk for their turn, since one compressed file can hold any number of rows."""
+
+        def spooled(blocks: Iterator[Block]) -> tuple[Any, int]:
+            spool, count = tempfile.SpooledTemporaryFile(STREAM_BYTES), 0  # noqa: SIM115
+            for result in task(blocks):
+                pickle.dump(result, spool, protocol=5)
+                count += 1
+            return spool, count
+
+        for spool, count in self.each_stretch(spooled, lambda _, blocks: blocks):
+            with spool:
+                spool.seek(0)
+                yield from (pickle.load(spool) for _ in range(count))
 
     @contextmanager
     def stored(self, prepare: Prepare) -> Iterator[Blocks]:

@@ -8,8 +8,8 @@ import numpy as np
 from sparkridge.model import Model
 from sparkridge.model.scoring import sample_predictions
 from sparkridge.numerics.losses import LOGISTIC
+from sparkridge.options import APPROXIMATE_SOLVERS
 from sparkridge.readers.categories import bucket_names
-from sparkridge.training.options import APPROXIMATE_SOLVERS
 from sparkridge.training.selection import Selection, solve_path
 from sparkridge.training.setup import Setup
 from sparkridge.training.solvers import Solution, solver_name

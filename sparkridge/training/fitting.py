@@ -8,10 +8,10 @@ from sparkridge.errors import ConvergenceWarning, require
 from sparkridge.model import Model
 from sparkridge.model.scoring import score
 from sparkridge.numerics.objective import points_of
+from sparkridge.options import Options
 from sparkridge.training.findings import diagnostics, final_model
-from sparkridge.training.options import Options
 from sparkridge.training.selection import automatic_grid, select
-from sparkridge.training.setup import Setup, open_test_data, open_training_data, set_up
+from sparkridge.training.setup import Setup, set_up
 from sparkridge.training.solvers import Job, solve
 
 
@@ -19,33 +19,34 @@ def fit(
     data: Any,
     label: str | int | None = None,
     reg_param: float | Sequence[float] | None = None,
-    folds: int = 5,
-    intercept: bool = True,
+    folds: int = Options.folds,
+    intercept: bool = Options.intercept,
     standardize: bool | None = None,
-    loss: str = "squared",
+    loss: str = Options.loss,
     **options: Any,
 ) -> Model:
-    """Fit a linear model to a path, a Spark DataFrame, an RDD, a pandas DataFrame, (X, y) or (X, y, weights).
+    """Fit a linear model to a path, a Spark DataFrame, an RDD, a table in memory, (X, y) or (X, y, weights).
 
     It minimizes the weighted mean of the loss plus reg_param/2 * |w|^2. One `reg_param` fits all rows with it.
     Several, or None for an automatic grid, are chosen among by cross-validation and refitted on all rows.
     `standardize=None` means yes, unless the data is mostly zeros. `options` are the other fields of
-    `sparkridge.training.options.Options`. The model's `report` holds the metrics and how it was fitted.
+    `sparkridge.options.Options`. The model's `report` holds the metrics and how it was fitted.
     """
-    settings = Options(label, reg_param, folds, intercept, standardize, loss, **options)
-    with open_training_data(data, settings) as dataset, open_test_data(dataset, settings) as test:
-        with set_up(dataset, settings) as setup:
-            model = _select_and_refit(setup)
-        if test:
-            (model.report["test"],) = score([model], test)
-        model.report["passes"] = dataset.progress.passes
+    options.update(
+        label=label, reg_param=reg_param, folds=folds, intercept=intercept, standardize=standardize, loss=loss
+    )
+    with set_up(data, Options(**options)) as setup:
+        model = _select_and_refit(setup)
+        if setup.test:
+            (model.report["test"],) = score([model], setup.test)
+        model.report["passes"] = setup.dataset.progress.passes
     _warn_unless_converged(model)
     return model
 
 
 def fit_each(data: Any, options: Options, reg_params: Callable[[Setup], Sequence[float]]) -> list[Model]:
     """A model for each lambda, all sharing their passes. The lambdas may depend on the data's moments."""
-    with open_training_data(data, options) as dataset, set_up(dataset, options) as setup:
+    with set_up(data, options) as setup:
         values = reg_params(setup)
         solutions = solve([Job(setup.final, value) for value in values], options)
         models = [final_model(setup, solution, value) for solution, value in zip(solutions, values, strict=True)]

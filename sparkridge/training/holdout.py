@@ -13,8 +13,8 @@ from sparkridge.numerics.merging import merge_dicts
 from sparkridge.numerics.rows import ALL_ROWS, Draw, Folds, Rows, masks
 from sparkridge.numerics.sums import View
 from sparkridge.numerics.tally import GapSums
+from sparkridge.options import Options
 from sparkridge.runtime.dataset import Dataset
-from sparkridge.training.options import Options
 
 
 class Trial(NamedTuple):

@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from sparkridge.engines.block import BlockEngine
-from sparkridge.errors import require
+from sparkridge.errors import option, require
 from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.compact import Compact
 from sparkridge.numerics.losses import LOGISTIC, Loss
@@ -67,7 +67,10 @@ def _run_locally(
                 labels[mine] += block.t @ columns
             if exact and loss.name == LOGISTIC.name:
                 mixed = (labels > 0) & (labels < weights * (1 - 1e-12))
-                require(mixed[weights > 0].all(), "a partition has only one class, so divide can't solve it; use auto")
+                require(
+                    mixed[weights > 0].all(),
+                    f"a partition has only one class, so {option('solver', 'divide')} can't solve it; use auto",
+                )
             runs = {i: make_run(objectives[i], starts[i]) for i in np.flatnonzero(weights).tolist()}
             sums_at = partial(loss_sums, own, loss=loss)
             lock_step(list(runs.values()), partial(evaluate, sums_at))

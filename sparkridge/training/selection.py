@@ -12,7 +12,7 @@ from sparkridge.numerics.block import Vector
 from sparkridge.numerics.objective import points_of
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.sums import View
-from sparkridge.training.options import Options
+from sparkridge.options import Options
 from sparkridge.training.problem import NARROW, Problem
 from sparkridge.training.solvers import VECTORS, Job, Solution, solve, solver_name
 

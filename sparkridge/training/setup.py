@@ -1,60 +1,73 @@
 """A fit that is ready to solve: the data is open, and the engine has made its first passes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 from typing import Any
 
 from sparkridge.engines.choice import open_engine, with_known_width
 from sparkridge.engines.engine import Engine, Needs
-from sparkridge.errors import require
+from sparkridge.errors import option, require
 from sparkridge.model import Model
+from sparkridge.model.applying import open_matched
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.losses import LOGISTIC, LOSSES
 from sparkridge.numerics.sums import View
-from sparkridge.readers.matching import Matching
+from sparkridge.options import Applying, Options, Reading
 from sparkridge.readers.memory import WEIGHT
-from sparkridge.readers.roles import Roles
-from sparkridge.readers.table import Layout, Table
-from sparkridge.runtime.dataset import Dataset
-from sparkridge.runtime.opening import Reading, open_dataset
+from sparkridge.readers.roles import assign_roles, kinds_that_matter
+from sparkridge.readers.table import Doubt
+from sparkridge.runtime.dataset import Dataset, T
+from sparkridge.runtime.opening import open_dataset
+from sparkridge.runtime.survey import with_true_kinds
 from sparkridge.training.holdout import Plan, make_plan
-from sparkridge.training.options import Options
 from sparkridge.training.problem import Problem
 from sparkridge.training.solvers import Solution
 
 
 @contextmanager
-def open_training_data(data: Any, options: Options, trust_pickles: bool = False) -> Iterator[Dataset]:
-    weight = WEIGHT if isinstance(data, tuple) and len(data) == 3 else options.weight
-    binary = options.loss == LOGISTIC.name
-    roles = Roles(options.label, weight, options.drop, options.categorical, options.hash_bits, options.missing, binary)
+def open_training_data(
+    data: Any, options: Options, first_pass: Callable[[Dataset], AbstractContextManager[T]], trust_pickles: bool = False
+) -> Iterator[T]:
+    """What `first_pass` makes of the data. After a Doubt, all cells are counted, and it starts again."""
+    if isinstance(data, tuple) and len(data) == 3:
+        options = replace(options, weight=WEIGHT)
+    with open_dataset(data, options, options.label, trust_pickles) as dataset, ExitStack() as stack:
+        ready = None
+        with suppress(Doubt):
+            ready = stack.enter_context(first_pass(_with_roles(dataset, options, guessed=True)))
+        if ready is None:
+            doubted = [column for column in kinds_that_matter(dataset.table, options) if column.kind != "vector"]
+            dataset = with_true_kinds(dataset, [c.name for c in doubted if c.kind != "text" or not c.sure])
+            ready = stack.enter_context(first_pass(_with_roles(dataset, options, guessed=False)))
+        yield ready
+
+
+def _with_roles(dataset: Dataset, options: Options, guessed: bool) -> Dataset:
     numbered = options.selects or options.split is not None
-    reading = Reading(options.master, options.header, options.label, numbered, options.progress, trust_pickles)
-    with open_dataset(data, roles, reading) as dataset:
-        if options.quadratic or options.missing == "mean" or options.test is not None:
-            dataset = with_known_width(dataset)
-            FeatureMap(quadratic=options.quadratic).width(dataset.layout.width or 0)  # Refuses one that is too wide.
-        yield dataset
+    dataset = dataset.read_as(assign_roles(dataset.table, options, guessed), numbered)
+    if options.quadratic or options.missing == "mean" or options.test is not None:
+        dataset = with_known_width(dataset)
+        FeatureMap(quadratic=options.quadratic).width(dataset.layout.width or 0)  # Refuses one that is too wide.
+    return dataset
 
 
 @contextmanager
 def open_test_data(training: Dataset, options: Options, trust_pickles: bool = False) -> Iterator[Dataset | None]:
     """A test set must have labels, and its bad cells are treated as in training."""
-
-    def assign(table: Table) -> Layout:
-        layout = Matching(training.layout, unnamed_columns(training))(table)
-        require(layout.label, f"{table.name} has no label column {training.layout.label!r}, so it can't be a test set")
-        return replace(layout, scoring=False)
-
-    reading = Reading(options.master, options.header, options.label, trust_pickles=trust_pickles)
-    with nullcontext() if options.test is None else open_dataset(options.test, assign, reading) as dataset:
-        yield dataset
+    if options.test is None:
+        yield None
+        return
+    applying = Applying(**{field.name: getattr(options, field.name) for field in fields(Reading)})
+    with open_matched(options.test, training.layout, unnamed_columns(training), applying, trust_pickles) as test:
+        label = training.layout.label
+        require(test.layout.label, f"{test.table.name} has no label column {label!r}, so it can't be a test set")
+        yield test.read_as(replace(test.layout, scoring=False))
 
 
 def unnamed_columns(dataset: Dataset) -> int | None:
-    return None if dataset.table.named else len(dataset.table.columns)
+    return None if dataset.table.named else len(dataset.table.own_columns)
 
 
 @dataclass
@@ -63,6 +76,7 @@ class Setup:
     options: Options
     plan: Plan
     engine: Engine
+    test: Dataset | None
 
     @cached_property
     def mostly_zeros(self) -> bool:
@@ -97,7 +111,7 @@ class Setup:
         whole = self.final.moments.weight * (1 - 1e-12)
         trials = [trial for trial in self.plan.trials if 0 < self.engine.moments(trial.training).weight < whole]
         problems = [self.problem(trial.training, self.final) for trial in trials]
-        advice = "to choose lambda on held-out rows; give a single --reg-param"
+        advice = f"to choose lambda on held-out rows; give a single {option('reg_param')}"
         require(trials, f"{self.dataset.table.name} has too few rows {advice}")
         if self.engine.loss.name == LOGISTIC.name:
             require(all(map(_has_both_classes, problems)), f"one class has too few rows {advice}")
@@ -114,16 +128,21 @@ def _has_both_classes(problem: Problem) -> bool:
     return 1e-12 < problem.label_mean < 1 - 1e-12
 
 
+def set_up(data: Any, options: Options) -> AbstractContextManager[Setup]:
+    return open_training_data(data, options, partial(_first_pass, options))
+
+
 @contextmanager
-def set_up(dataset: Dataset, options: Options) -> Iterator[Setup]:
-    plan = make_plan(dataset, options)
-    needs = Needs(
-        training=[plan.final, *(trial.training for trial in plan.trials)],
-        others=[*(trial.held_out for trial in plan.trials), *filter(None, [plan.test])],
-        maps=plan.maps,
-        loss=LOSSES[options.loss],
-        count_nonzeros=options.standardize is None,
-        unpenalized=0 in (options.reg_param or ()),
-    )
-    with open_engine(dataset, needs, options.engine_choice) as engine:
-        yield Setup(dataset, options, plan, engine)
+def _first_pass(options: Options, dataset: Dataset) -> Iterator[Setup]:
+    with open_test_data(dataset, options) as test:
+        plan = make_plan(dataset, options)
+        needs = Needs(
+            training=[plan.final, *(trial.training for trial in plan.trials)],
+            others=[*(trial.held_out for trial in plan.trials), *filter(None, [plan.test])],
+            maps=plan.maps,
+            loss=LOSSES[options.loss],
+            count_nonzeros=options.standardize is None,
+            unpenalized=0 in (options.reg_param or ()),
+        )
+        with open_engine(dataset, needs, options.engine_choice) as engine:
+            yield Setup(dataset, options, plan, engine, test)

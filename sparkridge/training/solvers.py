@@ -10,14 +10,14 @@ import numpy as np
 from sparkridge.engines.block import BlockEngine
 from sparkridge.engines.engine import Engine
 from sparkridge.engines.summary import SummaryEngine
-from sparkridge.errors import require
+from sparkridge.errors import option, require
 from sparkridge.numerics.block import Vector
 from sparkridge.numerics.losses import SQUARED
 from sparkridge.numerics.objective import Objective
 from sparkridge.optimize.driver import History, Run
 from sparkridge.optimize.solvers import decaying_descent, line_search_lbfgs, linear_cg, scheduled_descent
+from sparkridge.options import Options
 from sparkridge.training.local import average_local_runs
-from sparkridge.training.options import Options
 from sparkridge.training.problem import Problem
 
 EXACT_ITERATIONS, DESCENT_ITERATIONS, LOCAL_ROUNDS, LOCAL_STEPS = 2000, 100, 20, 10
@@ -126,7 +126,7 @@ def _decaying_descent(engine: Engine, jobs: Sequence[Job], options: Options) -> 
     engine.drive(runs, VECTORS["gd"])
     require(
         all(run.history.stop != "diverged" for run in runs),
-        f"gradient descent diverged at step {step:g}; try a smaller one",
+        f"gradient descent diverged at step {step:g}; try a smaller {option('step')}",
     )
     return list(map(_solution, runs))
 
@@ -158,7 +158,7 @@ def _local_updates(engine: BlockEngine, jobs: Sequence[Job], options: Options) -
     for objective, v in zip(objectives, vs, strict=True):
         if options.step and not v.any() and (answer := engine.evaluate([objective], [v])[0]):
             at_optimum = _small_gradient(objective, options.tolerance)(answer[1])
-            require(at_optimum, f"local updates diverged at step {options.step:g}; try a smaller one")
+            require(at_optimum, f"local updates diverged at step {options.step:g}; try a smaller {option('step')}")
     return _averaged(objectives, vs, partitions)
 
 

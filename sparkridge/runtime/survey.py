@@ -1,0 +1,61 @@
+"""A pass over some columns' cells as they are written, for when the first rows can't be trusted to tell."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sparkridge.numerics.block import Block
+from sparkridge.numerics.merging import merge_dicts
+from sparkridge.readers import cells, numerals
+from sparkridge.readers.table import Layout
+from sparkridge.runtime.dataset import Dataset, T
+
+
+def survey(dataset: Dataset, names: Sequence[str], measure: Callable[[str, Any], T]) -> dict[str, T]:
+    """For each column, the sum of what `measure` makes of its name and its cells, block by block."""
+    layout = Layout(carry=tuple(names), scoring=True)
+    return dataset.read_as(layout).aggregate(partial(_measured, measure), merge_dicts)
+
+
+def _measured(measure: Callable[[str, Any], T], blocks: Iterator[Block]) -> dict[str, T]:
+    totals: dict[str, T] = {}
+    for block in blocks:
+        totals = merge_dicts(totals, {name: measure(name, values) for name, values in block.carried.items()})
+    return totals
+
+
+@dataclass
+class _Found:
+    census: numerals.Census
+    word: str = ""
+
+    def __add__(self, other: "_Found") -> "_Found":
+        return _Found(self.census + other.census, self.word or other.word)
+
+
+def _count(_: str, values: Any) -> _Found:
+    unread = np.flatnonzero(np.isnan(cells.numbers(values)))
+    read = numerals.Census(len(values) - len(unread))
+    if cells.is_number(values.type) or not len(unread):
+        return _Found(read)
+    text = cells.as_text(values).take(unread)
+    words = text.filter(numerals.are_words(text))
+    census = read + numerals.Census(int(numerals.are_numerals(text).sum()), len(words))
+    return _Found(census, cells.quoted(words[0]) if len(words) else "")
+
+
+def with_true_kinds(dataset: Dataset, names: Sequence[str]) -> Dataset:
+    """Settle from all their cells whether these columns hold numbers or text."""
+    table, found = dataset.table, survey(dataset, names, _count)
+    columns = [
+        column._replace(
+            kind=own.census.kind, example=column.example or f"{table.name}, column {column.name!r} holds {own.word}"
+        )
+        if (own := found.get(column.name))
+        else column
+        for column in table.columns
+    ]
+    return replace(dataset, table=replace(table, columns=columns))
