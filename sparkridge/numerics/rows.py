@@ -68,4 +68,10 @@ def masks(subsets: Iterable[Rows], positions: Indices) -> dict[Rows, Mask | None
     """Which of the rows at `positions` each subset holds. None stands for all of them."""
     distinct = set(subsets)
     groups = {grouping: grouping.groups(positions) for grouping in {rows.grouping for rows in distinct} if grouping}
-    return {rows: np.isin(groups[rows.grouping], rows.members) if rows.grouping else None for rows in distinct}
+    return {rows: _among(groups[rows.grouping], rows.members) if rows.grouping else None for rows in distinct}
+
+
+def _among(groups: Indices, members: tuple[int, ...]) -> Mask:
+    chosen = np.zeros(max(members) + 2, bool)
+    chosen[list(members)] = True
+    return chosen.take(groups, mode="clip")

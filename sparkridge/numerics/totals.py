@@ -43,10 +43,13 @@ class RowSums:
         if self.rows < 4:
             return False
         with np.errstate(all="ignore"):
-            last, above = self.tail[-1], np.nan_to_num(abs(self.tail[:-1]))
-            miss, largest = abs(self.total - 2 * last), above.max(axis=0)
+            last, miss = self.tail[-1], abs(self.total - 2 * self.tail[-1])
+            if not (is_near := miss <= ROUNDED * abs(last)).any():
+                return False
+            above = np.nan_to_num(abs(self.tail[:-1]))
+            largest = above.max(axis=0)
             # Small whole numbers meet their sum by chance, and so does a series that doubles.
-            stands_out = (abs(last) > 2 * largest) & (miss <= ROUNDED * abs(last))
+            stands_out = (abs(last) > 2 * largest) & is_near
             is_exact = (last != np.round(last * 4) / 4) & (abs(last) != 2 * largest) & (miss <= 1e-9 * abs(last))
             is_large = (self.rows > 10) & (abs(last) >= 50) & (abs(last) != 2 * largest) & (miss == 0)
         sums = int(np.sum((stands_out | is_exact | is_large) & (np.count_nonzero(above, axis=0) > 1)))

@@ -20,7 +20,7 @@ from sparkridge.readers.parts import Alignment
 from sparkridge.readers.records import Records
 from sparkridge.readers.storage import File
 from sparkridge.readers.table import Chunk, Column, Layout, folded
-from sparkridge.readers.text import LocateLine, TextFormat, count_lines, not_text
+from sparkridge.readers.text import LocateLine, TextFormat, count_lines, first_lines, not_text
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,11 @@ class Delimited(TextFormat):
     def row_end(self, window: bytes) -> int | None:
         return records.row_end(window, self.dialect.separator)
 
-    def for_part(self, head: bytes, file: File) -> tuple[TextFormat, int]:
+    def for_part(self, start: bytes, file: File) -> tuple[TextFormat, int]:
         """Parts may repeat the first one's header, order their columns differently, or have no header."""
         dialect = self.dialect
-        if not head.startswith(dialect.preamble):
+        if not start.startswith(dialect.preamble):
+            head = first_lines(start)
             if self._is_only_a_header(head):
                 return self, len(head)
             own, _ = sniff(

@@ -39,8 +39,8 @@ class TextFormat(ABC):
         """An offset at which a row ends, in bytes that start anywhere. None if that takes more of them."""
         return line_end(window)
 
-    def for_part(self, head: bytes, file: File) -> tuple["TextFormat", int]:
-        """The format of the file that starts with `head`, and how many bytes stand above its rows."""
+    def for_part(self, start: bytes, file: File) -> tuple["TextFormat", int]:
+        """The format of the file that starts with these bytes, and how many bytes stand above its rows."""
         return self, 0
 
     @abstractmethod
@@ -201,7 +201,7 @@ class TextSplit:
                 data, above, following = piece, 0, next(pieces, None)
                 if not (offset or self.start):
                     data = data.removeprefix(BYTE_ORDER_MARK)
-                    text_format, skipped = self.format.for_part(first_lines(data), self.file)
+                    text_format, skipped = self.format.for_part(data, self.file)
                     data, above = data[skipped:], count_lines(data[:skipped])
                 if following is None and self.end is None and b"" in data[-4:].splitlines()[1:]:
                     data = data.rstrip(b"\r\n")  # Blank lines at the very end are no rows, even of one column.
