@@ -85,7 +85,7 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add_column_list(parser, "--keep", "columns to carry through")
     parser.add_argument("--label", metavar="COLUMN", help="the labels, if named otherwise than in training")
     parser.add_argument(
-        "--missing", choices=("error", "drop"), help="drop leaves the prediction empty (default: as trained)"
+        "--missing", choices=CHOICES["missing"], help="drop leaves the prediction empty (default: as trained)"
     )
     add_reading_flags(parser)
 

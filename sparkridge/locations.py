@@ -1,6 +1,7 @@
 """What a path or a URI points to, for inputs and outputs alike."""
 
 import os
+import posixpath
 import re
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
@@ -27,8 +28,11 @@ class Location(NamedTuple):
         if not found:
             return cls("", "", os.path.join(os.getcwd(), os.path.expanduser(text)))
         scheme, authority, path = found[1].lower(), found[2] or "", found[3] or "/"
-        if scheme != "file":
-            return cls(scheme, authority, path, found[4] or "")
+        is_cut_secret = re.search(r":(?!\d*$)[^@\]]*$", authority) and "@" in path
+        require(not is_cut_secret, f"the secret in {shown(text)} holds a /; write it as %2F")
+        if scheme != "file":  # An object's key is taken as it is, and Hadoop tidies a path.
+            tidy = path if scheme in CLOUD_SCHEMES else posixpath.normpath("/" + path.lstrip("/"))
+            return cls(scheme, authority, tidy, found[4] or "")
         require(authority in ("", "localhost"), f"{text} names the host {authority}; write file:///PATH")
         # Hadoop writes such a path as it is, and Python with percent escapes.
         escaped_part = re.match(".*%[^/]*", path)
@@ -48,6 +52,14 @@ class Location(NamedTuple):
 
         filesystem, bucket = FileSystem.from_uri(f"{self.root}/{self.settings}")
         return filesystem, bucket.rstrip("/")
+
+
+def alternatives(pattern: str) -> list[str]:
+    """The patterns that a glob with {a,b} stands for."""
+    if not (braces := re.search(r"\{([^{}]*,[^{}]*)\}", pattern)):
+        return [pattern]
+    before, after = pattern[: braces.start()], pattern[braces.end() :]
+    return [path for choice in braces[1].split(",") for path in alternatives(before + choice + after)]
 
 
 def shown(name: PathLike) -> str:

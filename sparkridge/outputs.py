@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from sparkridge.errors import SparkRidgeError, require
-from sparkridge.locations import Location, PathLike, shown
+from sparkridge.locations import Location, PathLike, alternatives, shown
 
 
 def suffix_of(name: PathLike) -> str:
@@ -103,7 +103,7 @@ def remove(name: PathLike) -> None:
 
 def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
     """Refuse, before any work, an output that can't be written or that would land on an input."""
-    sources = [(name, place) for name in inputs if name for place in _reached(Location.of(name))]
+    sources = [(name, place) for name in inputs if name for place in _spellings(Location.of(name))]
     taken = set()
     for output in (name for name in outputs if name is not None):
         target = _target(output)
@@ -111,6 +111,10 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike 
         taken.add(target)
         for name, source in sources:
             require(not _within(target, source), f"{shown(output)} would overwrite or join the input {shown(name)}")
+
+
+def _spellings(place: Location) -> list[Location]:
+    return [found for path in {place.path, *alternatives(place.path)} for found in _reached(place._replace(path=path))]
 
 
 def _reached(place: Location) -> list[Location]:

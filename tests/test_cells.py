@@ -106,6 +106,27 @@ def test_a_row_of_totals_is_named(tmp_path, problem, monkeypatch, form, signed):
     assert len(fit(rows).predict(table)) == 301
 
 
+@pytest.mark.parametrize(
+    ("layout", "row"),
+    [("{0}{1}Source: ERP,,\n", 14), ("{0}{1}Average,6.5,24\n", 14), ("{1}{0}", 2), ("{0}{1}{0}{1}All,156,576\n", 14)],
+)
+def test_totals_among_other_rows(tmp_path, layout, row):
+    rows = "".join(f"s{i},{i},{10 + 2 * i + i % 3}\n" for i in range(1, 13))
+    with pytest.raises(SparkRidgeError, match=f"row {row} is a row of totals"):
+        fit(write(tmp_path / "t", "s,x,label\n" + layout.format(rows, "Total,78,288\n")), drop="s", missing="drop")
+
+
+def test_odd_json(tmp_path):
+    rows = '{"x": 1, "label": 2, "id": 1}\n{"x": 2, "label": 4, "id": 2}\n'
+    gaps = write(tmp_path / "t", rows + '{"x": NaN, "label": -Infinity, "id": 12345678901234567890}')
+    assert coefficients(fit(gaps, reg_param=0, missing="drop", drop="id")) == {"x": 2}
+    with pytest.raises(SparkRidgeError, match="row 3, column 'id' holds a number too long"):
+        fit(gaps, missing="drop", categorical="id")
+    for last, message in (('{"X": 9, "label": 18}', "spelled 'x' and 'X'"), ('{"x": 9, "la', "row 3 is not a whole")):
+        with pytest.raises(SparkRidgeError, match=message):
+            fit(write(tmp_path / "t", rows + last), missing="mean")
+
+
 @given(seed=st.integers(0, 10**6), rows=st.integers(4, 40), kind=st.sampled_from(["signs", "counts", "doubling"]))
 def test_ordinary_rows_are_not_taken_for_totals(seed, rows, kind):
     random = np.random.default_rng(seed)
@@ -133,7 +154,9 @@ def test_a_blank_line_in_one_column_is_a_gap(tmp_path, route):
         model.predict(route(path), missing="error")
 
 
-@pytest.mark.parametrize("title", ["Sales report,,", "Sales report,2024,", ",Sales report,", "Sales,,\n,,\nby shop,,"])
+@pytest.mark.parametrize(
+    "title", ["Sales report,,", "Sales report,2024,", "Sales,2024,2025", ",Sales report,", "Sales,,\n,,\nby shop,,"]
+)
 def test_a_title_with_separators(tmp_path, title):
     path = write(tmp_path / "t", f"{title}\nshop,x,label\nA,1,2\nB,2,4\n")
     assert coefficients(fit(path, reg_param=0, drop="shop")) == {"x": 2}
@@ -144,7 +167,7 @@ def notes_table(notes, problem):
 
 
 @given(
-    notes=st.lists(st.text('a1 ,"\n', max_size=12).map("a{}a".format), min_size=1, max_size=9),
+    notes=st.lists(st.text('a1 ,"\n\x1e', max_size=12).map("a{}".format), min_size=1, max_size=9),
     cut=st.integers(500, 9000),
 )
 def test_quoted_line_breaks_anywhere_in_a_file_that_is_cut(tmp_path_factory, notes, cut):
@@ -167,6 +190,17 @@ def test_hadoop_cuts_a_large_file_unless_a_cut_is_inside_quotes(spark, tmp_path,
     assert_same(model, expected)
     assert model.report["validation"] == pytest.approx(expected.report["validation"]) and bool(cuts) == cut
     np.testing.assert_allclose(model.predict(hadoop_uri(tmp_path)), expected.predict(problem[0]))
+
+
+def test_an_address_is_no_stray_quote(tmp_path):
+    path = write(tmp_path / "t", 'n,x,label\n"1 Main St\nSpringfield, IL, 62701",1,2\nc,2,4\nd,3,6\n')
+    assert coefficients(fit(path, reg_param=0, drop="n")) == {"x": 2}
+
+
+def test_a_cut_inside_the_only_quoted_cell(tmp_path, problem, monkeypatch):
+    monkeypatch.setattr(text, "SPLIT_BYTES", 30_000)
+    path = write(tmp_path / "t", notes_table(["a"] * 250 + ["word\n" * 12_000] + ["a"] * 49, problem))
+    assert_same(fit(path, drop="note"), fit(problem))
 
 
 def test_a_very_long_cell_and_very_many_columns(tmp_path, problem):

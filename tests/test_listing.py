@@ -25,7 +25,7 @@ JUNK = "x,label / 9,-99"
     [
         (YEARS, "", {"x": 1, "year": 10}),
         (YEARS, "/year={1,2}/*.csv", {"x": 1, "year": 10}),
-        (NESTED, "/", {"x": 4}),
+        (NESTED, "//more/../", {"x": 4}),
         (NESTED | {"_temporary/0/b.csv": JUNK, "b.csv._COPYING_": JUNK, ".b.csv": JUNK}, "/**/*.csv*", {"x": 4}),
         (NESTED | {"_temporary/b.csv": JUNK}, "/*", {"x": 4}),
         ({"a [1] {x} 5%": "x,z,label / 1,0,1 / 2,1,12", "b": "Z;x;label / 1;3;13 / 0;4;4"}, "", {"x": 1, "z": 10}),
@@ -49,7 +49,7 @@ def test_a_linked_folder_is_read_once(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (YEARS | {"b.csv": JUNK}, "different partition columns"),
+        (YEARS | {"b.csv": JUNK}, "b.csv, row 2, column 'year' is missing"),
         ({"a": "x,label / 1,2", "b": "x,z,label / 1,2,3"}, "b has the columns z.*features"),
         ({"a": "x,z,label / 1,2,3", "b": "x,label / 1,2"}, "b lacks the columns z"),
         ({"a": "x,label / 1,2", "b": "x,x,label / 1,2,3"}, "b repeats the name 'x'"),
@@ -74,7 +74,7 @@ def test_partition_columns_are_typed_as_spark_types_them(spark, tmp_path):
     paths = ["".join(f"/{key}={values[i]}" for key, values in columns.items()) + "/p.csv" for i in range(2)]
     write_tree(tmp_path, {path[1:]: str(i) for i, path in enumerate(paths)})
     theirs = spark.read.csv(str(tmp_path)).orderBy("_c0").drop("_c0").toArrow()
-    for i, ours in enumerate(partition_values(paths, "t")):
+    for i, ours in enumerate(partition_values(paths)):
         assert ours == {key: theirs[key][i] for key in columns}
 
 

@@ -54,7 +54,12 @@ def test_an_output_that_cannot_be_a_file_is_refused(model, saved, tmp_path, monk
 
 def test_no_spelling_of_an_input_lets_an_output_land_on_it(saved, tmp_path):
     data = write_tree(tmp_path / "in", {"a/t.csv": "x / 1"}) / "a/t.csv"
-    for source, out in ((f"file:{data}", data), (data, data.as_uri()), (f"{tmp_path}/in/*", data.with_name("p.csv"))):
+    for source, out in (
+        (f"file:{data}", data),
+        (data, data.as_uri()),
+        (data.with_name("{t,u}.csv"), data),
+        (f"{tmp_path}/in/*", data.with_name("p.csv")),
+    ):
         with pytest.raises(SystemExit, match="overwrite or join"):
             cli("predict", saved, source, "--out", out)
 

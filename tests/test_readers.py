@@ -180,6 +180,8 @@ def test_decimals_that_start_late_in_a_semicolon_file(tmp_path, mark):
 def test_rows_of_nothing_but_gaps_keep_their_place_when_scored(tmp_path):
     one = fit(pd.DataFrame({"a": [1, 2, 6], "label": [2, 4, 12]}), reg_param=0, missing="mean")
     np.testing.assert_allclose(one.predict(write(tmp_path / "one", 'a\n1\n""\n\n4\n\n')), [2, 6, 6, 8])
+    bare = fit(write(tmp_path / "bare", "1,2\n2,4\n6,12\n"), 1, 0, missing="mean")
+    np.testing.assert_allclose(bare.predict(write(tmp_path / "first", ",\n1,0\n,\n2,1\n")), [6, 2, 6, 4])
     np.testing.assert_allclose(one.predict(write(tmp_path / "two", "a,b\n,\n1,1\n,\n4,4\n")), [6, 2, 6, 8])
     np.testing.assert_allclose(one.predict(write(tmp_path / "uneven", "a,b\n1,1\n,\n4,4,\n1,1\n")), [2, 6, 8, 2])
 

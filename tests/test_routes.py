@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import polars
+import pyarrow as pa
 import pytest
 from helpers import assert_same, csv_text, hadoop_uri, write
 from routes import check_route, check_rows, write_parts
@@ -19,7 +20,7 @@ BY_NAME = {
     "Hadoop URI": hadoop_uri,
 }
 IN_MEMORY = {
-    "Arrow": lambda table: table.to_reader().read_all(),
+    "Arrow": lambda table: table,
     "pandas": lambda table: table.to_pandas(),
     "polars": polars.from_arrow,
 }
@@ -51,6 +52,10 @@ def test_each_kind_of_bytes_through_hadoop(spark, on_route, form):
     check_rows(on_route("Hadoop URI"), 1, 260, form, [0, 30])
 
 
+def test_a_stream_that_can_be_read_once():
+    assert fit(pa.table({"x": [1, 2], "label": [2, 4]}).to_reader(), reg_param=0).coefficients == pytest.approx(2)
+
+
 def test_a_spark_frame(spark):
     check_route(lambda table, *_: spark.createDataFrame(table), 3, same_folds=False)
 
@@ -58,7 +63,8 @@ def test_a_spark_frame(spark):
 def test_hadoops_own_compression(spark, tmp_path, problem):
     rows = spark.read.csv(str(write(tmp_path / "t", csv_text(*problem))), header=True)
     rows.write.csv(str(tmp_path / "out"), header=True, compression="snappy")
-    assert_same(fit(hadoop_uri(tmp_path / "out")), fit(problem))
+    for source in (hadoop_uri(tmp_path / "out"), tmp_path / "out"):
+        assert_same(fit(source), fit(problem))
 
 
 def test_a_uri_that_leads_nowhere(spark, tmp_path):
@@ -67,6 +73,8 @@ def test_a_uri_that_leads_nowhere(spark, tmp_path):
     with pytest.raises(SparkRidgeError, match='No FileSystem for scheme "nowhere"') as refusal:
         fit("nowhere://user:secret@host/t")
     assert "secret" not in str(refusal.value)
+    with pytest.raises(SparkRidgeError, match=r"^the secret in nowhere://host/t holds a /"):
+        fit("nowhere://user:abc/def@host/t")
 
 
 @pytest.mark.parametrize("source", ["Hadoop URI", "DataFrame"])

@@ -7,12 +7,12 @@ SIGNIFICANT = 12
 NOTHING = 1e-20
 
 
-def shown(objective: float, start: float) -> float:
+def as_printed(objective: float, start: float) -> float:
     return float(f"{objective:.{SIGNIFICANT}g}") if objective > NOTHING * start else 0.0
 
 
 def last_digit(optimum: float, start: float) -> float:
     """The smallest gap to the optimum that the tables show."""
-    if not shown(optimum, start):
+    if not as_printed(optimum, start):
         return NOTHING * (start or 1.0)
     return 10.0 ** (math.floor(math.log10(optimum)) + 1 - SIGNIFICANT)

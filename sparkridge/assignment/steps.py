@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sparkridge.assignment.digits import shown
+from sparkridge.assignment.digits import as_printed
 from sparkridge.numerics.block import Vector
 from sparkridge.training.selection import rounded
 
@@ -23,12 +23,12 @@ class Trial(NamedTuple):
     @property
     def final_cost(self) -> float:
         """The objective after the last iteration, in the digits shown."""
-        return shown(self.costs[-1], self.costs[0])
+        return as_printed(self.costs[-1], self.costs[0])
 
     @property
     def smallest_at(self) -> int:
         """The first iteration with the smallest objective, in the digits shown."""
-        costs = [shown(cost, self.costs[0]) for cost in self.costs]
+        costs = [as_printed(cost, self.costs[0]) for cost in self.costs]
         return costs.index(min(costs))
 
 

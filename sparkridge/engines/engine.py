@@ -118,8 +118,8 @@ class Engine(ABC):
 
 def require_rows(tally: Tally, name: str) -> None:
     for file, sums in tally.sums.items():
-        if sums.ends_in_totals():
-            raise totals_error(f"{file or name}, data row {sums.rows}")
+        if (row := sums.totals_row()) is not None:
+            raise totals_error(f"{file or name}, data row {row + 1}")
     dropped = f" once the {tally.dropped:,} with missing cells are dropped" if tally.dropped else ""
     require(tally.rows, f"{name} has no rows{dropped}")
     require(tally.squared_weight, f"{name} has no training rows with a weight above zero")

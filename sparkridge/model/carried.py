@@ -15,8 +15,8 @@ from sparkridge.runtime.dataset import Dataset
 from sparkridge.runtime.survey import survey
 
 _WHOLE = r"0|-?[1-9]\d{0,17}"
-# Postcodes, phone numbers and long ids would not come back from a double as they were written.
-_INEXACT = r"\+.*|-?0\d.*|-?\d{16,}|true|false"
+# Postcodes, phone numbers and ids such as 12E3 would not come back from a double as they were written.
+_INEXACT = r"\+.*|-?0\d.*|-?\d{16,}|\d+e\d+|-?[0.]*[1-9](\.?\d){17,}([eE].*)?|true|false"
 
 
 class _Types(frozenset[Any]):

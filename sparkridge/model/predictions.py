@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from sparkridge.errors import require
+from sparkridge.errors import SparkRidgeError, require
 from sparkridge.locations import PathLike, shown
 from sparkridge.model.carried import converters
 from sparkridge.model.linear import Model
@@ -95,13 +95,18 @@ def write_predictions(model: Model, dataset: Dataset, path: PathLike) -> dict[st
             elif separator:
                 file.write(part)
             else:
-                writer = writer or stack.enter_context(
-                    pyarrow.parquet.ParquetWriter(file, part.schema, use_dictionary=False)
-                )
+                writer = writer or stack.enter_context(_parquet_writer(file, part.schema))
                 writer.write_table(part)
         require(counts.rows, f"{dataset.table.name} has no rows")
     scores = (report := vars(counts)).pop("scores")
     return report | {"metrics": metrics(model, scores) if scores.weight else None}
+
+
+def _parquet_writer(file: Any, schema: Any) -> Any:
+    try:
+        return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=False)
+    except pa.ArrowNotImplementedError as error:
+        raise SparkRidgeError(f"Parquet can't hold a carried column: {error}") from None
 
 
 def _header(names: list[str], separator: str) -> bytes:

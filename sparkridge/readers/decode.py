@@ -10,7 +10,7 @@ from scipy import sparse
 from sparkridge.errors import SparkRidgeError, option
 from sparkridge.numerics.block import Block, Matrix, entries, side_by_side, with_values
 from sparkridge.numerics.rows import Indices, Mask
-from sparkridge.numerics.totals import RowSums, totals_error
+from sparkridge.numerics.totals import RowSums, first_subtotal, totals_error
 from sparkridge.readers import cells, numerals
 from sparkridge.readers.categories import hash_categories
 from sparkridge.readers.table import Chunk, Column, Doubt, Layout, Split
@@ -31,23 +31,34 @@ class Stretch(NamedTuple):
 
 def decode_all(chunks: Iterable[Chunk], layout: Layout, partition: int, position: int) -> Any:
     """Generate the chunks' blocks, and return the position after the last row."""
-    sums, last = RowSums(), None
+    sums, first, last = RowSums(), None, None
     for chunk in chunks:
         if chunk.rows:
-            block = decode(chunk, layout, partition, np.arange(position, position + chunk.rows))
+            block = decode(chunk, layout, partition, np.arange(position, position + chunk.rows), is_first=not first)
             yield block
-            sums, last, position = sums + block.sums.get(None, RowSums()), chunk, position + chunk.rows
-    if last and sums.ends_in_totals():
-        raise totals_error(last.locate(last.rows - 1))
+            sums, position = sums + block.sums.get(None, RowSums()), position + chunk.rows
+            first, last = first or chunk.locate, chunk
+    if first and last and (row := sums.totals_row()) is not None:
+        raise totals_error(last.locate(max(last.rows + row - sums.rows, 0)) if row else first(0))
     return position
 
 
-def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices) -> Block:
+def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices, is_first: bool = True) -> Block:
     parts = [_matrix(chunk, layout, column) for column in layout.features]
     x = side_by_side(parts) if parts else np.empty((chunk.rows, 0))
     t = _numbers(chunk, layout, layout.label).astype(float) if layout.label else np.full(chunk.rows, np.nan)
     weight = _numbers(chunk, layout, layout.weight).astype(float) if layout.weight else None
     unusable, filled = np.zeros(chunk.rows, bool), 0
+
+    sums = {}
+    with np.errstate(all="ignore"):
+        if layout.scoring or any(column.kind == "vector" for column in layout.features):
+            all_finite = np.isfinite(entries(x).sum())
+        else:
+            own = RowSums.of(x, t, positions)
+            sums, all_finite = dict.fromkeys({None, chunk.cut_file}, own), not own.has_gaps
+            if is_first and (row := first_subtotal(x, t)) is not None:
+                raise totals_error(chunk.locate(row))
 
     for name, values in ((layout.label, t), (layout.weight, weight)):
         if name and values is not None and (gaps := ~np.isfinite(values)).any():
@@ -60,13 +71,6 @@ def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices) -> 
     if layout.binary and layout.label:
         _refuse(chunk, layout.label, t, (abs(t) > 0) & (abs(t) != 1), "labels must be 0/1, -1/1 or true/false")
 
-    sums = {}
-    with np.errstate(all="ignore"):
-        if layout.scoring or any(column.kind == "vector" for column in layout.features):
-            all_finite = np.isfinite(entries(x).sum())
-        else:
-            own = RowSums.of(x, t, int(positions[-1]))
-            sums, all_finite = dict.fromkeys({None, chunk.cut_file}, own), not own.has_gaps
     if not all_finite and (gaps := ~np.isfinite(entries(x))).any():
         rows, columns = with_values(x, gaps).nonzero()
         _refuse_gap(chunk, layout, int(rows[0]), *layout.column_at(int(columns[0])))

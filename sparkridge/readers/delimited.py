@@ -132,13 +132,17 @@ class Delimited(TextFormat):
         if found.is_open:
             raise SparkRidgeError(f"{locate(int(found.lines[-1]))} opens a quote that is never closed")
         separator, width = self.dialect.separator, len(self.names) + self.dialect.padding
-        for cell in np.flatnonzero(numerals.matches(found.cells, r"(?s:.*[\r\n].*)")):
+        several_lines = np.flatnonzero(numerals.matches(found.cells, r"(?s:.*[\r\n].*)"))
+        if not len(several_lines):
+            return
+        places = found.starts[found.widths == width][:20, None] + np.arange(width)
+        numeric = 2 * numerals.are_numerals(found.cells.take(places.ravel())).reshape(places.shape).sum(0) > len(places)
+        for cell in several_lines if numeric.any() else ():
             for line in found.cells[cell].as_py().splitlines()[1:]:
-                if line.count(separator) + 1 == width and numerals.are_numerals(pa.array(line.split(separator))).any():
-                    row = np.searchsorted(found.starts, cell, side="right") - 1
-                    raise SparkRidgeError(
-                        f"{locate(int(found.lines[row]))} opens a quote that runs on over the rows below it"
-                    )
+                parts = line.split(separator)
+                if len(parts) == width and numerals.are_numerals(pa.array(parts))[numeric].all():
+                    row = int(found.lines[np.searchsorted(found.starts, cell, side="right") - 1])
+                    raise SparkRidgeError(f"{locate(row)} opens a quote that runs on over the rows below it")
 
 
 def _has_blank_row(columns: Sequence[Any]) -> bool:

@@ -82,7 +82,7 @@ def _fitness(dialect: Dialect, rows: list[Record]) -> float:
 def _choose_separator(head: bytes, told: str | None) -> tuple[Dialect, list[Record]]:
     if declared := re.match(rb'"?sep=([,;\t|])', head):  # Excel's own hint.
         dialect, rows = _parsed(head, told or declared[1].decode())
-        return dialect, rows[1:]
+        return dialect._replace(preamble=head.splitlines(keepends=True)[0]), rows[1:]
     if told:
         return _parsed(head, told)
     present = [separator for separator in SEPARATORS if separator.encode() in head] or [","]
@@ -106,7 +106,8 @@ def sniff(head: bytes, name: str, reading: Reading, label: Name | None) -> tuple
             row.cells[0] = row.cells[0].removeprefix("# ")
     header, data = _split_header(rows, name, reading.header, str(LABEL if label is None else label))
     lines = head.splitlines(keepends=True)
-    preamble = b"".join(lines[: header.end if header else data[0].line if data else None])
+    titles = rows[: len(rows) - len(data)]
+    preamble = b"".join(lines[: titles[-1].end]) if titles else dialect.preamble
     if not data:
         return dialect._replace(names=tuple(header.filled if header else ()), named=True, preamble=preamble), []
 
@@ -153,8 +154,9 @@ def _split_header(rows: list[Record], name: str, header: bool | None, known: str
         return any(word and folded(cell) == folded(known) for cell, word in zip(row.cells, row.words, strict=True))
 
     # Rows above the data have words where numbers belong, or are a title that a row of such words follows.
-    start = 0
-    for i, row in enumerate(rows if numeric else ()):
+    naming = [row for row in rows[:10] if numeric and names_label(row) and tally(row) == (0, len(numeric))]
+    start = rows.index(naming[0]) if naming else 0
+    for i, row in enumerate(rows[start:] if numeric else (), start):
         numbers, words = tally(row)
         is_full = len(row.filled) > 2 or len(row.filled) >= full_width
         if words and (not numbers or (words >= numbers and row.filled_width != full_width)):

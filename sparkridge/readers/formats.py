@@ -36,6 +36,7 @@ def open_files(listing: Listing, name: str, reading: Reading, label: Name | None
         start = stream.read(HEAD_BYTES)
     if re.match(_PICKLES, start, re.DOTALL):
         raise HoldsPickles(f"{name} holds pickles, which run code when read. If you trust it, pass sc.pickleFile(path)")
+    require(start[257:262] != b"ustar", f"{files[0].name} is a tar archive; unpack it")
     kinds = [kind for magic, kind in _COLUMNAR.items() if start.startswith(magic) and b"\0" in start]
     table = _open_columnar(kinds[0], files, name) if kinds else _open_text(files, name, reading, label)
     return replace(table, columns=_with_constants(table, listing))

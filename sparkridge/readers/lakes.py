@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, unquote
 import pyarrow as pa
 
 from sparkridge.errors import SparkRidgeError
-from sparkridge.locations import Location
+from sparkridge.locations import Location, shown
 from sparkridge.readers.storage import Absent, Entry, File, Storage
 
 DELTA_LOG = "_delta_log"
@@ -66,7 +66,7 @@ def delta_files(storage: Storage, place: Location, name: str) -> tuple[list[File
             raise _refusal(DELTA_LOG, name, f"and uses {', '.join(sorted(unmet))}, which only Spark can honour")
         added = pa.table(table.get_add_actions(flatten=True))
     except deltalake.exceptions.DeltaError as error:
-        raise _refusal(DELTA_LOG, name, f"whose log can't be read ({str(error).splitlines()[0]})") from None
+        raise _refusal(DELTA_LOG, name, f"whose log can't be read ({shown(str(error)).splitlines()[0]})") from None
     if not len(added):
         raise SparkRidgeError(f"{name} has no rows")
 

@@ -109,9 +109,10 @@ def _fitted(x: Matrix, layout: Layout, locate: LocateLine) -> Matrix:
             span = (
                 f"the features, which start at {base}" if width is None else f"the model's {base} to {base + width - 1}"
             )
+            is_next_to_it = bool(x.indices[entry] == (0 if base else end))
             raise SparkRidgeError(
-                f"{locate(row)}: index {x.indices[entry]} is outside {span}. "
-                f"If this file counts from {1 - base}, say so with {option('index_base', 1 - base)}"
+                f"{locate(row)}: index {x.indices[entry]} is outside {span}"
+                + f". If this file counts from {1 - base}, say so with {option('index_base', 1 - base)}" * is_next_to_it
             )
     if width is None:
         return x

@@ -1,7 +1,6 @@
 """Which files are the table: a file, those below a folder, those that a glob matches, or a Delta table's live ones."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
@@ -9,7 +8,7 @@ from glob import has_magic
 from typing import NamedTuple
 
 from sparkridge.errors import require
-from sparkridge.locations import Location
+from sparkridge.locations import Location, alternatives
 from sparkridge.readers import lakes
 from sparkridge.readers.partitions import partition_values
 from sparkridge.readers.storage import Absent, Entry, File, Storage, reaching
@@ -40,7 +39,7 @@ def list_files(storage: Storage, place: Location, name: str) -> Listing:
             paths = [entry.path.removeprefix(base) for entry in entries]
             files = [
                 File(storage, entry, storage.root + entry.path, constants)
-                for entry, constants in zip(entries, partition_values(paths, name), strict=True)
+                for entry, constants in zip(entries, partition_values(paths), strict=True)
             ]
     require(any(file.size for file in files), f"{name} has no rows")
     return Listing(files)
@@ -94,14 +93,6 @@ def _distinct(storage: Storage, entries: Iterator[Entry]) -> list[Entry]:
     return list(first.values())
 
 
-def _alternatives(pattern: str) -> list[str]:
-    """Hadoop's {a,b}."""
-    if not (braces := re.search(r"\{([^{}]*,[^{}]*)\}", pattern)):
-        return [pattern]
-    before, after = pattern[: braces.start()], pattern[braces.end() :]
-    return [path for choice in braces[1].split(",") for path in _alternatives(before + choice + after)]
-
-
 def _expand(storage: Storage, pattern: str) -> tuple[str, list[Entry]]:
     """The folder above the pattern's first wildcard, and what the pattern matches."""
     base, rest = pattern, ""
@@ -110,7 +101,7 @@ def _expand(storage: Storage, pattern: str) -> tuple[str, list[Entry]]:
         rest = f"/{last}{rest}"
     start = storage.entry(base or "/") if rest else None
     matches: list[Entry] = []
-    for alternative in _alternatives(rest) if start else ():
+    for alternative in alternatives(rest) if start else ():
         level = [Entry(base, "folder")]
         for part in filter(None, alternative.split("/")):
             level = _matching(storage, [entry for entry in level if entry.kind == "folder"], part)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sparkridge.errors import require
+from sparkridge.errors import option, require
 from sparkridge.options import Applying
 from sparkridge.readers.roles import absent, choose_marks, find, select
 from sparkridge.readers.table import FEATURES, LABEL, Column, Layout, Table, listed
@@ -11,6 +11,8 @@ from sparkridge.readers.table import FEATURES, LABEL, Column, Layout, Table, lis
 def match_columns(table: Table, trained: Layout, unnamed_columns: int | None, options: Applying) -> Layout:
     """`unnamed_columns` is how many columns the training data had, if it had no header."""
     label = None if options.label is None else find(table, options.label).name
+    can_fill = options.missing != "mean" or trained.missing == "mean"
+    require(can_fill, f"the model has no means to fill gaps with; fit it with {option('missing', 'mean')}")
     weight, carry = None, select(table, options.keep)
     if not table.named and len(table.own_columns) != unnamed_columns:
         features, categorical = _by_position(table, trained, {label, *carry}, unnamed_columns is not None)

@@ -60,7 +60,7 @@ def open_memory(data: Any) -> Table:
     require(len(extras) <= 2, f"data is a tuple of {len(extras) + 1}, but must be (X, y) or (X, y, weights)")
     if hasattr(x, "__arrow_c_stream__"):
         name = f"the {type(x).__name__}"
-        table = _arrow_table(x, name)
+        x = table = _arrow_table(x, name)
         require(len(table), f"{name} has no rows")
         columns = dict(zip(table.column_names, table.columns, strict=True))
         described = describe_columns(table[:SAMPLE_ROWS], name)
@@ -120,6 +120,7 @@ def _floats(values: Any, what: str) -> Any:
 
 
 def _matrix(x: Any) -> Any:
+    require(not hasattr(x, "collect"), f"the {type(x).__name__} holds no rows yet; call its collect() first")
     x = sparse.csr_array(x, dtype=float) if sparse.issparse(x) else _floats(x, "X")
     require(x.ndim == 2, f"X must have a row for each sample and a column for each feature, but its shape is {x.shape}")
     require(x.shape[0], "X has no rows")

@@ -8,8 +8,6 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from sparkridge.errors import require
-
 GAP = "__HIVE_DEFAULT_PARTITION__"
 # The first type that takes all of a column's values, if they are spelled for it.
 _TYPES = (
@@ -20,18 +18,12 @@ _TYPES = (
 )
 
 
-def partition_values(paths: Sequence[str], table: str) -> list[dict[str, Any]]:
+def partition_values(paths: Sequence[str]) -> list[dict[str, Any]]:
     """For each file, from its path below the table's folder: an Arrow scalar for each partition column."""
     folders = [path.rpartition("/")[0] for path in paths]
     spelled = {folder: dict(re.findall(r"/([^/=]+)=([^/]*)", folder)) for folder in folders}
-    keys = spelled[folders[0]].keys() if folders else ()
-    for folder, values in spelled.items():
-        require(
-            values.keys() == keys,
-            f"{table} is not one table: the folders '{folders[0] or '/'}' and '{folder or '/'}' in it "
-            "name different partition columns",
-        )
-    columns = {unquote(key): _typed([values[key] for values in spelled.values()]) for key in keys}
+    keys = dict.fromkeys(key for values in spelled.values() for key in values)
+    columns = {unquote(key): _typed([values.get(key, GAP) for values in spelled.values()]) for key in keys}
     typed = {folder: {key: column[i] for key, column in columns.items()} for i, folder in enumerate(spelled)}
     return [typed[folder] for folder in folders]
 

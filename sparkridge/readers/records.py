@@ -15,9 +15,9 @@ from sparkridge.numerics.rows import Indices, Mask
 from sparkridge.readers.text import LINE_END, line_end
 
 BLANKS = " "  # As a separator: any run of spaces and tabs.
-# Cells that stand for line ends, while separators stand as line ends.
-_BREAKS = {"\r\n": "\x1c", "\r": "\x1d", "\n": "\x1e"}
-_MARKED = re.compile("\n([\x1c-\x1e])\n|\n")
+# Noncharacters that stand for line ends, while separators stand as line ends.
+_BREAKS = {"\r\n": "\ufddd", "\r": "\ufdde", "\n": "\ufddf"}
+_MARKED = re.compile("\n([\ufddd-\ufddf])\n|\n")
 
 
 def read_table(data: bytes, names: Sequence[str], separator: str, blank_rows: bool, **converting: Any) -> Any:
@@ -60,7 +60,7 @@ class Records:
         ends = np.flatnonzero(_mask(pc.is_in(cells, pa.array(_BREAKS.values()))))
         starts, lines = np.append(0, ends + 1), np.arange(len(ends) + 1)
         if (quoted := _mask(pc.match_substring(cells, "\n"))).any():
-            inner = np.from_dlpack(pc.count_substring_regex(cells, "\n[\x1c-\x1e]\n"))
+            inner = np.from_dlpack(pc.count_substring_regex(cells, "\n[\ufddd-\ufddf]\n"))
             lines[1:] += inner.cumsum()[ends]
             endings = {mark: ending for ending, mark in _BREAKS.items()}
             text = cells.filter(quoted).to_pylist()
@@ -96,7 +96,10 @@ def _patterns(separator: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
 def row_end(window: bytes, separator: str) -> int | None:
     """A line end is a row's end only outside quotes, so look from the first place that is surely outside."""
     closed, rest_of_row = _patterns(separator)
-    if b'"' not in window or not (outside := closed.search(window)):
+    outside = closed.search(window) if b'"' in window else None
+    if not outside and window.count(b'"') % 2:  # A cell that ends in a line break or a separator closes unclearly.
+        outside = re.match(rb'[^"]*+(?:""[^"]*+)*+"(?=[\r\n%b])' % re.escape(separator.encode()), window)
+    if not outside:
         return line_end(window)
     found = rest_of_row.match(window, outside.end())
     return found.end() if found else None

@@ -17,6 +17,8 @@ from sparkridge.locations import Location, shown
 
 # A file up to this size is fetched in one request.
 SMALL_BYTES = 2**22
+# Hadoop's own compressions, which only its codecs unpack.
+CODEC_SUFFIXES = (".snappy", ".deflate", ".lz4")
 _FAULTS = (
     OSError,
     EOFError,
@@ -146,5 +148,5 @@ class File:
                 yield pa.BufferReader(stream.read()) if self.size <= SMALL_BYTES else stream
         except _FAULTS as error:
             self.require_unchanged()
-            raise SparkRidgeError(f"{self.name} is damaged, or can't be read: {error}") from None
+            raise SparkRidgeError(f"{self.name} is damaged, or can't be read: {shown(str(error))}") from None
         self.require_unchanged()

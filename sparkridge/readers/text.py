@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,10 @@ LINE_END = rb"(?:\n|\r\n|\r(?!\Z))"
 
 # From a line of a piece, counted from 0, to its place in the input.
 LocateLine = Callable[[int], str]
+
+
+class NotText(SparkRidgeError):
+    """A file is in no format that we know, or in another encoding."""
 
 
 def line_end(window: bytes) -> int | None:
@@ -100,9 +103,9 @@ def unpacked(file: File, encoding: str = UTF8) -> Iterator[Any]:
             raise not_text(file.name, encoding) from None
 
 
-def not_text(name: str, encoding: str, binary: bool = False) -> SparkRidgeError:
+def not_text(name: str, encoding: str, binary: bool = False) -> NotText:
     kind = "neither Parquet, ORC nor" if binary else "not"
-    return SparkRidgeError(
+    return NotText(
         f"{name} is {kind} {encoding.upper()} text. If a spreadsheet saved it, name its encoding, "
         f"such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}"
     )
@@ -175,7 +178,7 @@ class TextSplit:
         return (self.end or self.file.size) - self.start
 
     def cut(self, offsets: list[int]) -> list["TextSplit"]:
-        return [replace(self, start=start or 0, end=end) for start, end in pairwise([0, *offsets, None])]
+        return [replace(self, start=start, end=end) for start, end in zip([0, *offsets], [*offsets, None], strict=True)]
 
     def is_cuttable(self) -> bool:
         return self.encoding == UTF8 and not is_packed(self.file)

@@ -13,8 +13,8 @@ from typing import Any
 import typst
 from matplotlib.figure import Figure
 
-from sparkridge.assignment.digits import SIGNIFICANT, last_digit, shown
-from sparkridge.locations import shown as shown_path
+from sparkridge.assignment.digits import SIGNIFICANT, as_printed, last_digit
+from sparkridge.locations import shown
 from sparkridge.outputs import atomic, in_folder, remove
 from sparkridge.readers.table import listed
 from sparkridge.report.results_file import METHODS, VERSION
@@ -41,7 +41,7 @@ def _start(results: dict[str, Any]) -> float:
 def _speeds(results: dict[str, Any]) -> dict[str, tuple[bool, float]]:
     """For each method that did not diverge: when it reached the optimum, or else where it ended."""
     return {
-        name: (True, shown(method["final_objective"], _start(results)))
+        name: (True, as_printed(method["final_objective"], _start(results)))
         if method["reached_at"] is None
         else (False, method["reached_at"])
         for name, method in results["methods"].items()
@@ -89,10 +89,10 @@ def results_table(results: dict[str, Any]) -> str:
     closed, check, start = results["closed_form"], results["gradient_check"], _start(results)
 
     def objective(value: float | None) -> str:
-        return number(value and shown(value, start), f"#.{SIGNIFICANT}g")
+        return number(value and as_printed(value, start), f"#.{SIGNIFICANT}g")
 
     def ending(final: float | None, smallest: float | None) -> list[str]:
-        gap = None if final is None else shown(final, start) - shown(closed["objective"], start)
+        gap = None if final is None else as_printed(final, start) - as_printed(closed["objective"], start)
         return [objective(final), number(gap, ".1e" if gap else "g"), objective(smallest)]
 
     rows = [["Method", "Best step", "Final objective", "Gap", "Smallest objective", "Test RMSE"]]
@@ -137,16 +137,16 @@ def write_outputs(results: dict[str, Any], figures: Mapping[str, Figure], folder
             shutil.copyfile(scratch / name, moves.enter_context(atomic(in_folder(folder, name))))
     for name in set(OUTPUTS) - set(made):  # It would describe an earlier run.
         remove(in_folder(folder, name))
-    return [shown_path(in_folder(folder, name)) for name in made]
+    return [shown(in_folder(folder, name)) for name in made]
 
 
 def _as_shown(start: float, entry: dict[str, Any]) -> dict[str, Any]:
     """The template takes each gap from the objectives as it prints them, so that a reader can do the same."""
     rounded: dict[str, Any] = {
-        key: shown(entry[key], start) for key in ("objective", "final_objective") if entry.get(key) is not None
+        key: as_printed(entry[key], start) for key in ("objective", "final_objective") if entry.get(key) is not None
     }
     if "history" in entry:
-        rounded["history"] = [shown(cost, start) for cost in entry["history"]]
+        rounded["history"] = [as_printed(cost, start) for cost in entry["history"]]
     return entry | rounded
 
 
@@ -158,7 +158,7 @@ def _typeset(results: dict[str, Any], folder: Path) -> None:
     values |= {
         "titles": {name: title for name, (title, _) in METHODS.items()},
         "digits": SIGNIFICANT,
-        "start": shown(start, start),
+        "start": as_printed(start, start),
         "last_digit": last_digit(results["closed_form"]["objective"], start),
         "baseline_verdict": baseline_verdict(results),
         "speed_verdict": speed_verdict(results),

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby
 from tempfile import NamedTemporaryFile
@@ -23,11 +23,10 @@ from pyspark.sql import functions as sql
 from sparkridge.errors import require
 from sparkridge.numerics.block import Block
 from sparkridge.readers.decode import Stretch
-from sparkridge.readers.storage import LocalStorage
+from sparkridge.readers.storage import CODEC_SUFFIXES, LocalStorage
 from sparkridge.readers.table import SPLIT_BYTES, Table
 from sparkridge.readers.text import LOOK_AHEAD, TextSplit
 from sparkridge.runtime.dataset import UNCOUNTED, T, task_count
-from sparkridge.runtime.hadoop_storage import CODEC_SUFFIXES
 from sparkridge.runtime.progress import Progress
 from sparkridge.runtime.session import run_job, spark_errors
 from sparkridge.runtime.spark import SparkDataset
@@ -48,7 +47,8 @@ def delivered_by_spark(table: Table, progress: Progress, context: SparkContext, 
     except ValueError:
         dataset.require_unchanged()  # That would be the real cause.
         raise
-    dataset.require_unchanged()
+    if not dataset.streamed:  # That was checked in time, before any output took its place.
+        dataset.require_unchanged()
 
 
 def _cut(split: Any, block: int) -> list[Any]:
@@ -81,6 +81,7 @@ def _is_whole(split: Any) -> bool:
 class HadoopDataset(SparkDataset):
     root: str
     block: int
+    streamed: list[bool] = field(default_factory=list)  # Shared by all layouts of the table.
 
     @property
     def gives_small_parts_in_order(self) -> bool:
@@ -95,6 +96,7 @@ class HadoopDataset(SparkDataset):
     def stream(self, task: Callable[[Iterator[Block]], Iterable[T]]) -> Iterator[T]:
         yield from super().stream(task)
         self.require_unchanged()
+        self.streamed.append(True)
 
     def flat_map(self, function: PartitionFunction) -> RDD:
         layout, positions = self.layout, self._first_positions

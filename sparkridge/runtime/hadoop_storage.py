@@ -11,10 +11,9 @@ from pyspark.errors import IllegalArgumentException
 from pyspark.sql import SparkSession
 
 from sparkridge.locations import Location, shown
-from sparkridge.readers.storage import SMALL_BYTES, Entry
+from sparkridge.readers.storage import CODEC_SUFFIXES, SMALL_BYTES, Entry
 
-# Hadoop's own compressions, which only its codecs unpack.
-CODEC_SUFFIXES = (".snappy", ".deflate", ".lz4")
+LZ4_FRAME = 0x04224D18
 
 
 @contextmanager
@@ -67,6 +66,10 @@ class HadoopStorage:
             stream = self._filesystem.open(self._path(path))
             if not path.endswith(CODEC_SUFFIXES):
                 return _JavaFile(stream, self._filesystem.getFileStatus(self._path(path)).getLen())
+            if stream.readInt() == LZ4_FRAME:
+                stream.close()
+                raise OSError("Spark takes a .lz4 file to be in Hadoop's own format; drop that ending")
+            stream.seek(0)
             codec = self._hadoop.io.compress.CompressionCodecFactory(self._settings).getCodec(self._path(path))
             with _JavaFile(codec.createInputStream(stream), 0) as unpacked:
                 head = unpacked.read(SMALL_BYTES)  # The driver needs no more, and a codec's stream can't seek.

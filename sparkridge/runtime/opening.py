@@ -14,7 +14,8 @@ from sparkridge.options import Name, Reading
 from sparkridge.readers.formats import HoldsPickles, open_files
 from sparkridge.readers.listing import list_files
 from sparkridge.readers.memory import open_memory
-from sparkridge.readers.storage import Absent, Storage, Unreachable, storage_of
+from sparkridge.readers.storage import CODEC_SUFFIXES, Absent, Storage, Unreachable, storage_of
+from sparkridge.readers.text import NotText
 from sparkridge.runtime.dataset import Dataset
 from sparkridge.runtime.progress import Progress
 from sparkridge.runtime.threads import ThreadDataset
@@ -96,6 +97,10 @@ class _Opener:
             uris = ",".join((place.root or "file://") + file.entry.path for file in listing.files)
             # Partitions, and so mini-batches, must not follow the cores.
             return self.spark_object(self.context.pickleFile(uris, minPartitions=1), name)
+        except NotText:
+            if not (storage.in_tasks and listing.files[0].name.endswith(CODEC_SUFFIXES)):
+                raise
+            return self._through_hadoop(place._replace(scheme=place.scheme or "file"), name)
         if not storage.in_tasks:
             from sparkridge.runtime.hadoop import delivered_by_spark
 
