@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sparkridge.assignment.digits import last_digit
+from sparkridge.assignment.results_file import METHODS, opened_results
 from sparkridge.errors import exit_on_error
 from sparkridge.outputs import check_outputs
-from sparkridge.report.results_file import METHODS, opened_results
 from sparkridge.report.style import panels, save_figure
 
 

@@ -15,9 +15,9 @@ from sparkridge.assignment.lecture import compare_lecture_methods
 from sparkridge.assignment.results import add_test_rmse, describe_run, method_results
 from sparkridge.assignment.steps import Search, Trial, beyond_edge, gradient_steps, quasi_newton_steps
 from sparkridge.assignment.training_set import MiniBatches, TrainingSet
+from sparkridge.assignment.write_up import OUTPUTS, describe_data, results_table, write_outputs
 from sparkridge.errors import Diverged, exit_on_error
 from sparkridge.numerics.closed_form import least_squares
-from sparkridge.report.assignment import OUTPUTS, describe_data, results_table, write_outputs
 
 MEMORY = 10  # m, in Questions 6 and 7
 BATCHES, FRACTION, INNER_ITERATIONS = 20, 0.1, 10  # Question 7

@@ -108,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _fit(data: str, out: str, figure: str | None, **options: Any) -> tuple[dict[str, Any], str]:
-    from sparkridge.report.text import fit_text
+    from sparkridge.report.terminal import fit_text
     from sparkridge.training.fitting import fit
 
     check_outputs([out, figure], [data, options.get("test")])
@@ -132,7 +132,7 @@ def _predict(model: str, data: str, out: str, **options: Any) -> tuple[dict[str,
     from sparkridge.model import load
     from sparkridge.model.applying import open_matched
     from sparkridge.model.predictions import write_predictions
-    from sparkridge.report.text import predict_text
+    from sparkridge.report.terminal import predict_text
 
     check_outputs([out], [data, model])
     fitted = load(model)

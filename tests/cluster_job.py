@@ -13,7 +13,7 @@ sys.path.insert(0, str(checkout))
 from pyspark.sql import SparkSession  # noqa: E402
 
 import sparkridge  # noqa: E402
-from sparkridge.engines.block import BlockEngine  # noqa: E402
+from sparkridge.engines.block_engine import BlockEngine  # noqa: E402
 from sparkridge.runtime import spark_jobs  # noqa: E402
 
 spark_jobs.BROADCAST_BYTES = 0

@@ -7,7 +7,7 @@ import pytest
 from helpers import assert_same, cli, csv_text, run_python, write
 
 from sparkridge import SparkRidgeError, fit, load
-from sparkridge.model import storage
+from sparkridge.model import model_file
 
 
 @pytest.fixture
@@ -142,7 +142,7 @@ def test_damaged_and_newer_models(tmp_path, saved, monkeypatch):
             load(write(tmp_path / "damaged", damaged))
     model = load(saved)
     with monkeypatch.context() as future:
-        future.setattr(storage, "VERSION", storage.VERSION + 1)
+        future.setattr(model_file, "VERSION", model_file.VERSION + 1)
         model.save(saved)
     with pytest.raises(SparkRidgeError, match="newer"):
         load(saved)

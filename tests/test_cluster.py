@@ -82,7 +82,7 @@ def submit(cluster, tmp_path):
 
 
 @pytest.fixture
-def parts(tmp_path, problem):
+def groups(tmp_path, problem):
     (tmp_path / "parts").mkdir()
     for i in range(4):
         write(tmp_path / f"parts/{i}.csv", csv_text(*(values[75 * i : 75 * i + 75] for values in problem)))

@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures
 
 from sparkridge import SparkRidgeError, fit
-from sparkridge.numerics.rows import Draw, Folds
+from sparkridge.numerics.subsets import Draw, Folds
 
 BOTH_ENGINES = pytest.mark.parametrize("engine", ["summary", "block"])
 

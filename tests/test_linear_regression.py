@@ -11,7 +11,7 @@ from scipy import sparse
 
 from linear_regression import LinearRegressionModel
 from sparkridge import SparkRidgeError
-from sparkridge.numerics.rows import masks, mini_batch
+from sparkridge.numerics.subsets import masks, mini_batch
 
 ENGINES = ["sample", "summary", "block"]
 FORMS = {

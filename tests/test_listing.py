@@ -150,13 +150,13 @@ def test_a_pandas_index_is_no_feature_unless_named(tmp_path):
 @pytest.mark.parametrize("change", ["replaced", "deleted"])
 def test_a_file_that_changes_during_a_fit_is_named(tmp_path, route, monkeypatch, change):
     write_tree(tmp_path, NESTED)
-    make_plan, path = setup.make_plan, tmp_path / "more/b.csv"
+    hold_out, path = setup.hold_out, tmp_path / "more/b.csv"
 
     def after_the_first_pass(*arguments):
-        plan = make_plan(*arguments)
+        plan = hold_out(*arguments)
         os.utime(write(path, "x,label\n3,7\n"), (1, 1)) if change == "replaced" else path.unlink()
         return plan
 
-    monkeypatch.setattr(setup, "make_plan", after_the_first_pass)
+    monkeypatch.setattr(setup, "hold_out", after_the_first_pass)
     with pytest.raises(SparkRidgeError, match=r"more/b.csv (changed while|is no longer there)"):
         fit(route(tmp_path), reg_param=0, missing="mean")

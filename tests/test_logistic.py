@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from sparkridge import SparkRidgeError, fit, load
 from sparkridge.numerics.losses import LOGISTIC
-from sparkridge.numerics.rows import Folds
+from sparkridge.numerics.subsets import Folds
 
 
 def clicks(rows=2000, base=-1.0, seed=0):

@@ -13,7 +13,7 @@ from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 from sklearn.linear_model import Ridge
 
 from sparkridge import SparkRidgeError, fit
-from sparkridge.engines.summary import SummaryEngine
+from sparkridge.engines.summary_engine import SummaryEngine
 from sparkridge.ml import RidgeClassifier, RidgeRegression
 
 TIGHT = {"tol": 1e-12, "maxIter": 300}

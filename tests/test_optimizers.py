@@ -4,7 +4,7 @@ from helpers import cost_grad, dense_bfgs, ridge
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparkridge.optimize import solvers
+from sparkridge.optimize import methods
 from sparkridge.optimize.curvature import largest_eigenvalue
 from sparkridge.optimize.driver import History, Run, lock_step
 from sparkridge.optimize.two_loop import remember, two_loop_recursion
@@ -22,9 +22,9 @@ def drive(runs, x, t, reg_param=0.01):
 
 
 OPTIMIZERS = {
-    "gd": lambda w: solvers.scheduled_descent(w, [0.08] * 3000),
-    "linear_cg": lambda w: solvers.linear_cg(w, 50, 1e-11, 1.0),
-    "line_search": lambda w: solvers.line_search_lbfgs(w, 100),
+    "gd": lambda w: methods.scheduled_descent(w, [0.08] * 3000),
+    "linear_cg": lambda w: methods.linear_cg(w, 50, 1e-11, 1.0),
+    "line_search": lambda w: methods.line_search_lbfgs(w, 100),
 }
 
 
@@ -56,7 +56,7 @@ def test_pairs_without_positive_curvature_are_skipped():
 
 
 def test_runs_share_passes_and_each_tells_how_it_ended(problem):
-    runs = [Run(solvers.scheduled_descent(np.zeros(5), [step] * 30)) for step in (0.001, 0.05, 1.0, 1e200)]
+    runs = [Run(methods.scheduled_descent(np.zeros(5), [step] * 30)) for step in (0.001, 0.05, 1.0, 1e200)]
     assert len(drive(runs, *problem)) == 31
     assert [run.history.stop for run in runs] == ["finished", "finished", "diverged", "diverged"]
 

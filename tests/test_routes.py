@@ -10,7 +10,7 @@ from helpers import assert_same, csv_text, hadoop_uri, write
 from routes import check_route, check_rows, write_parts
 
 from sparkridge import SparkRidgeError, fit
-from sparkridge.engines.block import BlockEngine
+from sparkridge.engines.block_engine import BlockEngine
 
 BY_NAME = {
     "file": lambda folder: next(folder.iterdir()),

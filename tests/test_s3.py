@@ -17,7 +17,7 @@ from seaweed import BUCKET, KEY, SECRET, s3_server
 
 import train_linear_regression
 from sparkridge import SparkRidgeError, fit, load
-from sparkridge.readers import columnar, storage, text
+from sparkridge.readers import columnar, filesystems, text
 from sparkridge.training import setup
 
 pytestmark = pytest.mark.s3
@@ -72,7 +72,7 @@ def test_the_same_rows_on_spark(spark, on_s3, tmp_path, place):
 
 
 def test_large_objects_are_read_in_ranges(tmp_path, problem, place, monkeypatch):
-    for module, name in ((text, "SPLIT_BYTES"), (columnar, "SPLIT_BYTES"), (storage, "SMALL_BYTES")):
+    for module, name in ((text, "SPLIT_BYTES"), (columnar, "SPLIT_BYTES"), (filesystems, "SMALL_BYTES")):
         monkeypatch.setattr(module, name, 4000)
     write(tmp_path / "t.csv", csv_text(*problem))
     write_parquet(tmp_path / "t.parquet", *problem, 50)
@@ -132,10 +132,10 @@ def test_a_secret_in_a_uri_is_not_kept(tmp_path, place):
 
 
 def test_an_object_that_is_replaced_during_a_fit_is_named(tmp_path, place, monkeypatch):
-    make_plan = setup.make_plan
+    hold_out = setup.hold_out
     upload(write_tree(tmp_path, {"t": "x,label / 1,2 / 2,4"}), place)
     write_tree(tmp_path, {"t": "x,label / 1,2 / 2,44"})
-    monkeypatch.setattr(setup, "make_plan", lambda *arguments: upload(tmp_path, place) and make_plan(*arguments))
+    monkeypatch.setattr(setup, "hold_out", lambda *arguments: upload(tmp_path, place) and hold_out(*arguments))
     with pytest.raises(SparkRidgeError, match="/t changed while"):
         fit(place, reg_param=0)
 

@@ -16,8 +16,8 @@ from data.make_sample import synthetic_reviews
 from linear_regression import LinearRegressionModel
 from sparkridge import SparkRidgeError
 from sparkridge.assignment.training_set import FastPoints
-from sparkridge.numerics.rows import masks, mini_batch
-from sparkridge.report.assignment import speed_verdict
+from sparkridge.assignment.write_up import speed_verdict
+from sparkridge.numerics.subsets import masks, mini_batch
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from pyspark.ml.linalg import Vectors
 from pyspark.mllib.regression import LabeledPoint
 
 from sparkridge import SparkRidgeError, fit, load
-from sparkridge.engines.block import BlockEngine
+from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.options import Options
 from sparkridge.readers.roles import assign_roles
 from sparkridge.runtime import spark_jobs

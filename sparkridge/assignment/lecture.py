@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from sparkridge.assignment.training_set import TrainingSet
-from sparkridge.engines.block import BlockEngine
+from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.engines.choice import open_engine
 from sparkridge.engines.engine import Needs
 from sparkridge.numerics.block import Vector
 from sparkridge.numerics.objective import Objective
 from sparkridge.numerics.sums import View
 from sparkridge.optimize.driver import Run
-from sparkridge.optimize.solvers import decaying_descent
+from sparkridge.optimize.methods import decaying_descent
 from sparkridge.training.local import average_local_runs
 from sparkridge.training.problem import Problem
 from sparkridge.training.selection import rounded

@@ -10,7 +10,7 @@ from sparkridge.assignment.steps import Search, Trial
 from sparkridge.assignment.training_set import TrainingSet
 from sparkridge.errors import require
 from sparkridge.model import Model
-from sparkridge.model.scoring import score
+from sparkridge.model.evaluation import score
 from sparkridge.numerics.block import Vector
 from sparkridge.numerics.sums import View
 from sparkridge.runtime.dataset import Dataset

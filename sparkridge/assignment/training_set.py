@@ -10,14 +10,14 @@ import numpy as np
 from pyspark import RDD
 
 from sparkridge.assignment.shared_passes import SharedPasses
-from sparkridge.engines.block import BlockEngine
+from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.engines.choice import ALWAYS_NARROW, open_engine
 from sparkridge.engines.engine import Engine, Needs
-from sparkridge.engines.summary import SummaryEngine
+from sparkridge.engines.summary_engine import SummaryEngine
 from sparkridge.errors import require
 from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.features import FeatureMap
-from sparkridge.numerics.rows import ALL_ROWS, Rows, mini_batch
+from sparkridge.numerics.subsets import ALL_ROWS, Rows, mini_batch
 from sparkridge.numerics.sums import View
 from sparkridge.optimize.driver import Evaluation
 from sparkridge.options import Options, require_number, require_whole

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from sparkridge.engines.block import BlockEngine, compact_blocks, mapped_blocks, survey
+from sparkridge.engines.block_engine import BlockEngine, compact_blocks, mapped_blocks, survey
 from sparkridge.engines.engine import Engine, Needs, require_rows
-from sparkridge.engines.summary import SummaryEngine, summary_bytes
+from sparkridge.engines.summary_engine import SummaryEngine, summary_bytes
 from sparkridge.errors import require
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.compact import Compact, Origin, UsedColumns, renumbered
 from sparkridge.numerics.losses import SQUARED
 from sparkridge.numerics.merging import merge_dicts
-from sparkridge.numerics.rows import Mask
+from sparkridge.numerics.subsets import Mask
 from sparkridge.numerics.tally import Tally
 from sparkridge.readers.roles import check_width
 from sparkridge.readers.table import Layout

@@ -13,9 +13,9 @@ from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.losses import SPREAD, SQUARED, Loss
 from sparkridge.numerics.objective import Objective, evaluate
-from sparkridge.numerics.rows import Mask
 from sparkridge.numerics.scores import Scores
-from sparkridge.numerics.sums import LossSums, Moments, Points, View
+from sparkridge.numerics.subsets import Mask
+from sparkridge.numerics.sums import Candidates, LossSums, Moments, View
 from sparkridge.numerics.tally import Tally
 from sparkridge.numerics.totals import totals_error
 from sparkridge.optimize.curvature import largest_eigenvalue
@@ -59,13 +59,13 @@ class Engine(ABC):
     def moments(self, view: View) -> Moments: ...
 
     @abstractmethod
-    def sums(self, points: Points, loss: Loss) -> LossSums: ...
+    def sums(self, points: Candidates, loss: Loss) -> LossSums: ...
 
     @abstractmethod
     def covariance(self, view: View) -> Matrix:
         """Of the features, from one pass. It is meant for narrow data."""
 
-    def scores(self, points: Points) -> list[Scores]:
+    def scores(self, points: Candidates) -> list[Scores]:
         """How well each point predicts its view. Under squared loss the sums and moments tell."""
         sums, labels = self.sums(points, self.loss), [self.moments(view) for view in points.views]
         return [

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparkridge.locations import PathLike
-from sparkridge.model import storage
+from sparkridge.model import model_file
 from sparkridge.model.applying import open_matched
 from sparkridge.numerics.block import Block, Vector
 from sparkridge.numerics.features import FeatureMap, product_factors
@@ -62,8 +62,8 @@ class Model:
             return np.concatenate([np.empty(0), *dataset.stream(partial(map, self.predictions))])
 
     def save(self, path: PathLike) -> None:
-        storage.write(path, **vars(self))
+        model_file.write(path, **vars(self))
 
 
 def load(path: PathLike) -> Model:
-    return Model(**storage.read(path))
+    return Model(**model_file.read(path))

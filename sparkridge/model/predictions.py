@@ -17,8 +17,8 @@ import pyarrow.parquet
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.locations import PathLike, shown
 from sparkridge.model.carried import converters
+from sparkridge.model.evaluation import block_scores, metrics
 from sparkridge.model.linear import Model
-from sparkridge.model.scoring import block_scores, metrics
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.losses import LOSSES
 from sparkridge.numerics.merging import Additive

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from sparkridge.numerics.rows import Indices, Mask, Rows, masks
+from sparkridge.numerics.subsets import Indices, Mask, Rows, masks
 from sparkridge.numerics.totals import RowSums
 from sparkridge.optimize.driver import Vector
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from sparkridge.numerics.block import Block, Vector, csr
-from sparkridge.numerics.rows import Indices, Mask
+from sparkridge.numerics.subsets import Indices, Mask
 from sparkridge.numerics.tally import Tally
 
 

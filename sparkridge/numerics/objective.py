@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparkridge.numerics.block import Matrix, Vector
-from sparkridge.numerics.sums import LossSums, Points, View
+from sparkridge.numerics.sums import Candidates, LossSums, View
 from sparkridge.optimize.driver import Evaluation
 
 
@@ -68,18 +68,18 @@ class Objective:
         return cost, gradient.copy()
 
 
-def points_of(views: Sequence[View], models: Sequence[tuple[Vector, float]]) -> Points:
+def candidates_of(views: Sequence[View], models: Sequence[tuple[Vector, float]]) -> Candidates:
     ws = np.stack([w for w, _ in models]) if models[1:] else models[0][0][None]
-    return Points(views, ws, np.array([b for _, b in models]))
+    return Candidates(views, ws, np.array([b for _, b in models]))
 
 
 def evaluate(
-    sums_at: Callable[[Points], LossSums],
+    sums_at: Callable[[Candidates], LossSums],
     objectives: Sequence[Objective],
     vs: Sequence[Vector],
 ) -> list[Evaluation | None]:
     """The cost and gradient of each objective at its v, from one call of `sums_at`. None where a view is empty."""
     views = [objective.view for objective in objectives]
-    points = points_of(views, [objective.model(v) for objective, v in zip(objectives, vs, strict=True)])
+    points = candidates_of(views, [objective.model(v) for objective, v in zip(objectives, vs, strict=True)])
     sums = sums_at(points)
     return [objective.evaluation(points.w[i], sums, i) for i, objective in enumerate(objectives)]

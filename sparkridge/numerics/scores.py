@@ -8,7 +8,7 @@ import numpy as np
 from sparkridge.errors import require
 from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.losses import LOGISTIC, Loss
-from sparkridge.numerics.rows import Indices, scramble
+from sparkridge.numerics.subsets import Indices, scramble
 
 # Margins are counted in bins 1/1000 wide, and those in one bin rank as ties.
 MARGIN_LIMIT, BINS = 16.0, 32_000

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from sparkridge.numerics.block import Block, Matrix, Vector
-from sparkridge.numerics.rows import Indices, Mask
+from sparkridge.numerics.subsets import Indices, Mask
 
 # Gram products are three times cheaper than QR but square the condition number. They are used only while the
 # equilibrated product has no eigenvalue below this, which bounds the relative error near 1e-12.

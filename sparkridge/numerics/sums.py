@@ -11,7 +11,7 @@ from sparkridge.numerics.block import Matrix, Vector, entries, with_values
 from sparkridge.numerics.compact import Compact
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import Additive
-from sparkridge.numerics.rows import ALL_ROWS, Rows, masks
+from sparkridge.numerics.subsets import ALL_ROWS, Rows, masks
 
 
 class View(NamedTuple):
@@ -21,7 +21,7 @@ class View(NamedTuple):
     feature_map: int = 0
 
 
-class Points(NamedTuple):
+class Candidates(NamedTuple):
     """k linear models, each asked about one view. A margin is (x - origin).w + b."""
 
     views: Sequence[View]
@@ -39,7 +39,7 @@ class LossSums(Additive):
     slope: Vector
 
     @classmethod
-    def zeros(cls, points: Points) -> "LossSums":
+    def zeros(cls, points: Candidates) -> "LossSums":
         count = len(points.b)
         return cls(np.zeros(count), np.zeros(count), np.zeros(points.w.shape), np.zeros(count))
 
@@ -80,7 +80,7 @@ def view_weights(block: Compact, views: Sequence[View]) -> tuple[list[int], Matr
     return mine, weights
 
 
-def margins(blocks: Iterable[Compact], points: Points) -> Iterator[tuple[Compact, list[int], Matrix, Matrix]]:
+def margins(blocks: Iterable[Compact], points: Candidates) -> Iterator[tuple[Compact, list[int], Matrix, Matrix]]:
     """For each block: the points that concern it, with a column of row weights and of margins for each."""
     for block in blocks:
         mine, weights = view_weights(block, points.views)
@@ -89,7 +89,7 @@ def margins(blocks: Iterable[Compact], points: Points) -> Iterator[tuple[Compact
             yield block, mine, weights, block.x @ w + points.b[mine]
 
 
-def loss_sums(blocks: Iterable[Compact], points: Points, loss: Loss) -> LossSums:
+def loss_sums(blocks: Iterable[Compact], points: Candidates, loss: Loss) -> LossSums:
     sums = LossSums.zeros(points)
     with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
         for block, mine, weights, margin in margins(blocks, points):

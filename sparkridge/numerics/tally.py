@@ -6,7 +6,7 @@ import numpy as np
 
 from sparkridge.numerics.block import Block, Vector, entries, with_values
 from sparkridge.numerics.merging import Additive, Keyed
-from sparkridge.numerics.rows import Mask, Rows
+from sparkridge.numerics.subsets import Mask, Rows
 
 
 @dataclass

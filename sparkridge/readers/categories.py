@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.numerics.block import Matrix, csr
-from sparkridge.numerics.rows import scramble
+from sparkridge.numerics.subsets import scramble
 from sparkridge.readers.cells import plain
 from sparkridge.readers.numerals import MISSING
 from sparkridge.readers.table import Layout, Table

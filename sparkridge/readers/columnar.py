@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparkridge.numerics.block import block_rows
+from sparkridge.readers.filesystems import File
 from sparkridge.readers.memory import index_columns
 from sparkridge.readers.parts import Alignment
-from sparkridge.readers.storage import File
 from sparkridge.readers.table import SPLIT_BYTES, Chunk, Layout, from_row
 
 # Vectors can be wide, so fewer rows describe typed data than text.
@@ -49,7 +49,7 @@ class ParquetSplit:
     def _opened(self) -> Iterator[Any]:
         with self.file.open() as stream:
             # Each read from the cloud is a request, so there a row group's columns are fetched together.
-            remote = bool(self.file.storage.root) and self.file.storage.in_tasks
+            remote = bool(self.file.filesystem.root) and self.file.filesystem.in_tasks
             yield pq.ParquetFile(
                 stream, buffer_size=0 if remote else 2**20, pre_buffer=remote, coerce_int96_timestamp_unit="us"
             )
@@ -80,7 +80,7 @@ class ParquetSplit:
                     first += len(batch)
 
     def cut(self) -> Iterator["ParquetSplit"]:
-        if self.size <= SPLIT_BYTES // 4 or not self.file.storage.in_tasks:
+        if self.size <= SPLIT_BYTES // 4 or not self.file.filesystem.in_tasks:
             yield self
             return
         with self._opened() as parquet:

@@ -9,14 +9,14 @@ from scipy import sparse
 
 from sparkridge.errors import SparkRidgeError, option
 from sparkridge.numerics.block import Block, Matrix, entries, side_by_side, with_values
-from sparkridge.numerics.rows import Indices, Mask
+from sparkridge.numerics.subsets import Indices, Mask
 from sparkridge.numerics.totals import RowSums, first_subtotal, totals_error
 from sparkridge.readers import cells, numerals
 from sparkridge.readers.categories import hash_categories
 from sparkridge.readers.table import Chunk, Column, Doubt, Layout, Split
 
 
-class Stretch(NamedTuple):
+class Share(NamedTuple):
     """The neighbouring splits that one task reads, and where they start in the whole input."""
 
     splits: Sequence[Split]

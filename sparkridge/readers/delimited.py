@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkridge.errors import SparkRidgeError, require
-from sparkridge.numerics.rows import Mask
+from sparkridge.numerics.subsets import Mask
 from sparkridge.options import Name, Reading
 from sparkridge.readers import cells, numerals, records
 from sparkridge.readers.dialect import ROW_NAMES, Dialect, Record, sniff
+from sparkridge.readers.filesystems import File
 from sparkridge.readers.parts import Alignment
 from sparkridge.readers.records import Records
-from sparkridge.readers.storage import File
 from sparkridge.readers.table import Chunk, Column, Layout, folded
 from sparkridge.readers.text import LocateLine, TextFormat, count_lines, first_lines, not_text
 

@@ -12,10 +12,10 @@ from sparkridge.options import Name, Reading
 from sparkridge.readers import cells, libsvm
 from sparkridge.readers.columnar import OrcSplit, ParquetSplit
 from sparkridge.readers.delimited import open_delimited
+from sparkridge.readers.filesystems import File
 from sparkridge.readers.json_lines import JsonLines, is_json, read_objects
 from sparkridge.readers.listing import Listing
 from sparkridge.readers.memory import describe_columns
-from sparkridge.readers.storage import File
 from sparkridge.readers.table import Column, Table, from_row
 from sparkridge.readers.text import HEAD_BYTES, TextFormat, count_lines, is_packed, read_head, text_splits, unpacked
 

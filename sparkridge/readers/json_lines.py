@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from sparkridge.errors import SparkRidgeError, require
+from sparkridge.readers.filesystems import File
 from sparkridge.readers.parts import Alignment
-from sparkridge.readers.storage import File
 from sparkridge.readers.table import Chunk, Layout, folded
 from sparkridge.readers.text import LocateLine, TextFormat
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from sparkridge.errors import SparkRidgeError
 from sparkridge.locations import Location, shown
-from sparkridge.readers.storage import Absent, Entry, File, Storage
+from sparkridge.readers.filesystems import Absent, Entry, File, Filesystem
 
 DELTA_LOG = "_delta_log"
 # For each marker: what it marks, and the format that Spark reads that with.
@@ -30,27 +30,29 @@ def _refusal(marker: str, uri: str, reason: str) -> SparkRidgeError:
     )
 
 
-def refuse_if_marked(storage: Storage, folder: str, entries: Sequence[Entry]) -> None:
+def refuse_if_marked(filesystem: Filesystem, folder: str, entries: Sequence[Entry]) -> None:
     for entry in entries:
         if entry.kind != "folder" or entry.name not in _MARKERS:
             continue
-        if entry.name != "metadata" or any(".metadata.json" in inner.name for inner in storage.children(entry.path)):
+        if entry.name != "metadata" or any(".metadata.json" in inner.name for inner in filesystem.children(entry.path)):
             whole = ", so it is read only through its own folder" * (entry.name == DELTA_LOG)
-            raise _refusal(entry.name, storage.root + folder, f"whose files are not all rows of it{whole}")
+            raise _refusal(entry.name, filesystem.root + folder, f"whose files are not all rows of it{whole}")
 
 
-def refuse_if_inside(storage: Storage, folder: str) -> None:
+def refuse_if_inside(filesystem: Filesystem, folder: str) -> None:
     """A partition's folder, or Iceberg's data folder, has its marker further up."""
     while "=" in (name := folder.rpartition("/")[2]) or name == "data":
         folder = folder.rpartition("/")[0]
         with suppress(OSError):  # The right to read a folder need not extend to its parent.
-            refuse_if_marked(storage, folder, [e for marker in _MARKERS if (e := storage.entry(f"{folder}/{marker}"))])
+            refuse_if_marked(
+                filesystem, folder, [e for marker in _MARKERS if (e := filesystem.entry(f"{folder}/{marker}"))]
+            )
 
 
-def delta_files(storage: Storage, place: Location, name: str) -> tuple[list[File], list[str]]:
+def delta_files(filesystem: Filesystem, place: Location, name: str) -> tuple[list[File], list[str]]:
     """The live files, the oldest first, and the table's columns."""
     folder = place.path.rstrip("/")
-    if not storage.in_tasks:
+    if not filesystem.in_tasks:
         raise _refusal(DELTA_LOG, name, "which only Spark reads from such a URI")
     try:
         import deltalake
@@ -73,8 +75,8 @@ def delta_files(storage: Storage, place: Location, name: str) -> tuple[list[File
     added, files = added.sort_by([("modification_time", "ascending"), ("path", "ascending")]), []
     gaps = {field.name: pa.scalar(None, field.type) for field in schema}  # A file may be older than a column.
     for i, path in enumerate(added["path"].to_pylist()):
-        if not (entry := storage.entry(f"{folder}/{unquote(path)}")):
+        if not (entry := filesystem.entry(f"{folder}/{unquote(path)}")):
             raise Absent(f"{name} lacks the file {path}, which its log names")
         values = {key: added[f"partition.{key}"][i] for key in table.metadata().partition_columns}
-        files.append(File(storage, entry, storage.root + entry.path, gaps | values))
+        files.append(File(filesystem, entry, filesystem.root + entry.path, gaps | values))
     return files, schema.names

@@ -10,8 +10,8 @@ import pyarrow.csv
 
 from sparkridge.errors import SparkRidgeError, option
 from sparkridge.numerics.block import MAX_WIDTH, Matrix, csr
+from sparkridge.readers.filesystems import File
 from sparkridge.readers.numerals import NUMBER
-from sparkridge.readers.storage import File
 from sparkridge.readers.table import FEATURES, LABEL, Chunk, Column, Layout
 from sparkridge.readers.text import LocateLine, TextFormat, count_lines
 

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from sparkridge.errors import option, require
-from sparkridge.readers.storage import File
+from sparkridge.readers.filesystems import File
 from sparkridge.readers.table import Chunk, Layout, folded, listed, name_matcher, require_distinct
 
 

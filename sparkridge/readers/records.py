@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sparkridge.numerics.rows import Indices, Mask
+from sparkridge.numerics.subsets import Indices, Mask
 from sparkridge.readers.text import LINE_END, line_end
 
 BLANKS = " "  # As a separator: any run of spaces and tabs.

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sparkridge.report.style import BLUE, GREY, RED, panels
-from sparkridge.report.text import printable
+from sparkridge.report.terminal import printable
 
 PATHS_SHOWN = 8
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from sparkridge.numerics.block import Block
-from sparkridge.readers.decode import Stretch
+from sparkridge.readers.decode import Share
 from sparkridge.readers.table import Layout, Split, Table
 from sparkridge.runtime.progress import Progress
 
@@ -61,9 +61,9 @@ def task_count(size: int, workers: int) -> int:
     return workers * -(-size // (workers * TASK_BYTES))
 
 
-def plan_stretches(
+def plan_shares(
     splits: Sequence[Split], workers: int, count_rows: Callable[[list[Sequence[Split]]], list[int]] | None
-) -> list[Stretch]:
+) -> list[Share]:
     """Share neighbouring splits among tasks of equal size. Without `count_rows`, positions are merely distinct."""
     sizes = np.array([split.size + 1 for split in splits])
     tasks = task_count(int(sizes.sum()), workers)
@@ -71,7 +71,7 @@ def plan_stretches(
     firsts = np.unique(owners, return_index=True)[1].tolist()
     shares = [splits[first:end] for first, end in zip(firsts, [*firsts[1:], len(splits)], strict=True)]
     counts = count_rows(shares[:-1]) if count_rows and shares[1:] else [UNCOUNTED] * len(shares[1:])
-    return [Stretch(*share) for share in zip(shares, firsts, np.cumsum([0, *counts]).tolist(), strict=True)]
+    return [Share(*share) for share in zip(shares, firsts, np.cumsum([0, *counts]).tolist(), strict=True)]
 
 
 def rows_in(splits: Sequence[Split]) -> int:

@@ -22,8 +22,8 @@ from pyspark.sql import functions as sql
 
 from sparkridge.errors import require
 from sparkridge.numerics.block import Block
-from sparkridge.readers.decode import Stretch
-from sparkridge.readers.storage import CODEC_SUFFIXES, LocalStorage
+from sparkridge.readers.decode import Share
+from sparkridge.readers.filesystems import CODEC_SUFFIXES, LocalFiles
 from sparkridge.readers.table import SPLIT_BYTES, Table
 from sparkridge.readers.text import LOOK_AHEAD, TextSplit
 from sparkridge.runtime.dataset import UNCOUNTED, T, task_count
@@ -103,7 +103,7 @@ class HadoopDataset(SparkDataset):
 
         def blocks(splits: Iterator[tuple[int, Any]]) -> Iterator[Block]:
             for number, split in splits:
-                yield from Stretch([split], number, positions[number]).blocks(layout)
+                yield from Share([split], number, positions[number]).blocks(layout)
 
         return self._map_splits(lambda splits: function(blocks(splits)))
 
@@ -184,7 +184,7 @@ def _on_copies(
                 if _is_whole(split) and copy.tell() != split.size:  # The file had no line end as its last byte.
                     copy.truncate(copy.tell() - 1)
                 copy.flush()
-                file = replace(split.file, storage=LocalStorage(), entry=LocalStorage().entry(copy.name))
+                file = replace(split.file, filesystem=LocalFiles(), entry=LocalFiles().entry(copy.name))
                 yield number, replace(split, **{"rows_file" if isinstance(split, TextSplit) else "file": file})
 
     return function(copies())

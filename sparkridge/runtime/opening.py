@@ -11,10 +11,10 @@ from typing import Any
 from sparkridge.errors import SparkRidgeError
 from sparkridge.locations import Location, shown
 from sparkridge.options import Name, Reading
+from sparkridge.readers.filesystems import CODEC_SUFFIXES, Absent, Filesystem, Unreachable, filesystem_of
 from sparkridge.readers.formats import HoldsPickles, open_files
 from sparkridge.readers.listing import list_files
 from sparkridge.readers.memory import open_memory
-from sparkridge.readers.storage import CODEC_SUFFIXES, Absent, Storage, Unreachable, storage_of
 from sparkridge.readers.text import NotText
 from sparkridge.runtime.dataset import Dataset
 from sparkridge.runtime.progress import Progress
@@ -69,7 +69,7 @@ class _Opener:
         if place.scheme and not place.in_cloud:
             return self._through_hadoop(place, name)
         try:
-            return self._files(storage_of(place), place, name)
+            return self._files(filesystem_of(place), place, name)
         except Unreachable as error:
             if not place.in_cloud or (isinstance(error, Absent) and not self.wants_spark):
                 raise
@@ -79,16 +79,16 @@ class _Opener:
                 raise error from None
 
     def _through_hadoop(self, place: Location, name: str) -> Dataset:
-        from sparkridge.runtime.hadoop_storage import HadoopStorage
+        from sparkridge.runtime.hadoop_filesystem import HadoopFiles
 
         try:
-            storage = HadoopStorage(self.context, place)
+            filesystem = HadoopFiles(self.context, place)
         except (SparkRidgeError, OSError) as error:
             raise Unreachable(f"cannot read {name}: {error}") from None
-        return self._files(storage, place, name)
+        return self._files(filesystem, place, name)
 
-    def _files(self, storage: Storage, place: Location, name: str) -> Dataset:
-        listing = list_files(storage, place, name)
+    def _files(self, filesystem: Filesystem, place: Location, name: str) -> Dataset:
+        listing = list_files(filesystem, place, name)
         try:
             table = open_files(listing, name, self.reading, self.label)
         except HoldsPickles:
@@ -98,10 +98,10 @@ class _Opener:
             # Partitions, and so mini-batches, must not follow the cores.
             return self.spark_object(self.context.pickleFile(uris, minPartitions=1), name)
         except NotText:
-            if not (storage.in_tasks and listing.files[0].name.endswith(CODEC_SUFFIXES)):
+            if not (filesystem.in_tasks and listing.files[0].name.endswith(CODEC_SUFFIXES)):
                 raise
             return self._through_hadoop(place._replace(scheme=place.scheme or "file"), name)
-        if not storage.in_tasks:
+        if not filesystem.in_tasks:
             from sparkridge.runtime.hadoop import delivered_by_spark
 
             return self.stack.enter_context(delivered_by_spark(table, self.progress, self.context, place.root))

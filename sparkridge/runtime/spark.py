@@ -12,12 +12,12 @@ from pyspark import RDD, SparkContext
 
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.features import FeatureMap
-from sparkridge.numerics.rows import Rows
+from sparkridge.numerics.subsets import Rows
 from sparkridge.readers.points import block_points
 from sparkridge.runtime.dataset import Blocks, Dataset, Merge, Prepare, T, Task
+from sparkridge.runtime.spark_blocks import stored_on_executors
 from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction, gather, run_partitions, shared
 from sparkridge.runtime.spark_order import in_input_order, placed_results
-from sparkridge.runtime.spark_store import stored_on_executors
 
 
 @dataclass

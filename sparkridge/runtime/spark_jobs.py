@@ -15,10 +15,10 @@ from pyspark import RDD, SparkContext, StorageLevel, cloudpickle
 
 from sparkridge.errors import SparkRidgeError
 from sparkridge.numerics.block import Block
+from sparkridge.runtime.block_files import read_blocks, write_blocks
 from sparkridge.runtime.dataset import Merge, T
 from sparkridge.runtime.progress import Progress
 from sparkridge.runtime.session import run_job, spark_errors
-from sparkridge.runtime.store import read_blocks, write_blocks
 
 # Gets a partition's blocks, which are read only if it iterates over them.
 PartitionFunction = Callable[[Iterator[Block]], Iterable[Any]]

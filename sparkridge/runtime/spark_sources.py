@@ -15,18 +15,18 @@ from pyspark import RDD
 from sparkridge.errors import require
 from sparkridge.numerics.block import Block, Vector
 from sparkridge.numerics.features import FeatureMap
-from sparkridge.numerics.rows import ALL_ROWS, Rows, masks
+from sparkridge.numerics.subsets import ALL_ROWS, Rows, masks
 from sparkridge.readers.columnar import FIRST_ROWS
-from sparkridge.readers.decode import Stretch, decode, decode_all
+from sparkridge.readers.decode import Share, decode, decode_all
+from sparkridge.readers.filesystems import File, Unreachable
 from sparkridge.readers.memory import describe_columns
 from sparkridge.readers.points import describe_point, point_chunks
-from sparkridge.readers.storage import File, Unreachable
 from sparkridge.readers.table import PREDICTION, Chunk, Layout, Split, Table, require_distinct
-from sparkridge.runtime.dataset import plan_stretches, rows_in
+from sparkridge.runtime.dataset import plan_shares, rows_in
 from sparkridge.runtime.session import run_job, spark_errors
 from sparkridge.runtime.spark import SparkDataset
+from sparkridge.runtime.spark_blocks import partition_number
 from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction, is_local
-from sparkridge.runtime.spark_store import partition_number
 
 # A row's position is its partition's number above these bits, and its offset below, as Spark's own ids are.
 OFFSET_BITS = 33
@@ -37,10 +37,8 @@ class FileDataset(SparkDataset):
     """Spark schedules the splits, and Python workers open the files themselves."""
 
     @cached_property
-    def stretches(self) -> list[Stretch]:
-        return plan_stretches(
-            self.table.splits, self.context.defaultParallelism, self._count if self.numbered else None
-        )
+    def shares(self) -> list[Share]:
+        return plan_shares(self.table.splits, self.context.defaultParallelism, self._count if self.numbered else None)
 
     def require_reachable(self, file: File) -> None:
         """The driver may have credentials that the executors' Python lacks."""
@@ -57,13 +55,13 @@ class FileDataset(SparkDataset):
     def flat_map(self, function: PartitionFunction) -> RDD:
         layout = self.layout
 
-        def blocks(stretches: Iterable[Stretch]) -> Iterator[Block]:
+        def blocks(shares: Iterable[Share]) -> Iterator[Block]:
             with _visible_files():
-                for stretch in stretches:
-                    yield from stretch.blocks(layout)
+                for share in shares:
+                    yield from share.blocks(layout)
 
-        stretches = self.context.parallelize(self.stretches, len(self.stretches))
-        return stretches.mapPartitions(lambda mine: function(blocks(list(mine))))
+        shares = self.context.parallelize(self.shares, len(self.shares))
+        return shares.mapPartitions(lambda mine: function(blocks(list(mine))))
 
 
 @contextmanager

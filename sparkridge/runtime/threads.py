@@ -16,9 +16,9 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from sparkridge.numerics.block import Block
-from sparkridge.readers.decode import Stretch
-from sparkridge.runtime.dataset import STREAM_BYTES, Blocks, Dataset, Merge, Prepare, T, Task, plan_stretches, rows_in
-from sparkridge.runtime.store import read_blocks, write_blocks
+from sparkridge.readers.decode import Share
+from sparkridge.runtime.block_files import read_blocks, write_blocks
+from sparkridge.runtime.dataset import STREAM_BYTES, Blocks, Dataset, Merge, Prepare, T, Task, plan_shares, rows_in
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -48,12 +48,12 @@ class ThreadDataset(Dataset):
     runtime = "threads"
 
     @cached_property
-    def stretches(self) -> list[Stretch]:
+    def shares(self) -> list[Share]:
         count = (lambda shares: list(in_order(rows_in, shares))) if self.numbered else None
-        return plan_stretches(self.table.splits, CORES, count)
+        return plan_shares(self.table.splits, CORES, count)
 
-    def each_stretch(self, task: Task[T], blocks_of: Callable[[int, Iterator[Block]], Iterable[Any]]) -> Iterator[T]:
-        """One pass. `blocks_of` gets a stretch's number and its blocks, not yet read, and returns the task's input."""
+    def each_share(self, task: Task[T], blocks_of: Callable[[int, Iterator[Block]], Iterable[Any]]) -> Iterator[T]:
+        """One pass. `blocks_of` gets a share's number and its blocks, not yet read, and returns the task's input."""
         self.progress.start_pass()
         stop, seen = threading.Event(), set()
 
@@ -66,12 +66,12 @@ class ThreadDataset(Dataset):
                 self.progress.show((len(seen) - 0.5) / len(self.table.splits))
 
         def run(index: int) -> T:
-            return task(watched(blocks_of(index, watched(self.stretches[index].blocks(self.layout)))))
+            return task(watched(blocks_of(index, watched(self.shares[index].blocks(self.layout)))))
 
-        return in_order(run, range(len(self.stretches)), stop)
+        return in_order(run, range(len(self.shares)), stop)
 
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
-        return reduce(merge, self.each_stretch(task, lambda _, blocks: blocks))
+        return reduce(merge, self.each_share(task, lambda _, blocks: blocks))
 
     def stream(self, task: Task[Iterable[T]]) -> Iterator[T]:
         """A task's results wait on disk for their turn, since one compressed file can hold any number of rows."""
@@ -83,7 +83,7 @@ class ThreadDataset(Dataset):
                 count += 1
             return spool, count
 
-        for spool, count in self.each_stretch(spooled, lambda _, blocks: blocks):
+        for spool, count in self.each_share(spooled, lambda _, blocks: blocks):
             with spool:
                 spool.seek(0)
                 yield from (pickle.load(spool) for _ in range(count))
@@ -101,7 +101,7 @@ class _StoredOnDisk:
     folder: Path
 
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
-        return reduce(merge, self.source.each_stretch(task, self._load))
+        return reduce(merge, self.source.each_share(task, self._load))
 
     def _load(self, index: int, blocks: Iterator[Block]) -> Iterator[Any]:
         path = self.folder / str(index)

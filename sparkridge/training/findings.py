@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparkridge.model import Model
-from sparkridge.model.scoring import sample_predictions
+from sparkridge.model.evaluation import sample_predictions
 from sparkridge.numerics.losses import LOGISTIC
 from sparkridge.options import APPROXIMATE_SOLVERS
 from sparkridge.readers.categories import bucket_names

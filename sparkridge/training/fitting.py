@@ -6,8 +6,8 @@ from typing import Any
 
 from sparkridge.errors import ConvergenceWarning, require
 from sparkridge.model import Model
-from sparkridge.model.scoring import score
-from sparkridge.numerics.objective import points_of
+from sparkridge.model.evaluation import score
+from sparkridge.numerics.objective import candidates_of
 from sparkridge.options import Options
 from sparkridge.training.findings import diagnostics, final_model
 from sparkridge.training.selection import automatic_grid, select
@@ -77,7 +77,7 @@ def _select_and_refit(setup: Setup) -> Model:
     model = final_model(setup, solution, reg_param, not selection or selection.converged)
 
     judged = {"training": plan.final} | ({"test": plan.test} if plan.test else {})
-    all_scores = engine.scores(points_of(list(judged.values()), [(solution.w, solution.b)] * len(judged)))
+    all_scores = engine.scores(candidates_of(list(judged.values()), [(solution.w, solution.b)] * len(judged)))
     for name, scores in zip(judged, all_scores, strict=True):
         require(scores.weight, f"{setup.dataset.table.name} has too few rows: the split leaves none to test on")
         model.report[name] = scores.metrics(engine.loss, scores.baseline_loss(engine.loss, final.label_mean))

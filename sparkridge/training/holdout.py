@@ -10,7 +10,7 @@ import numpy as np
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.merging import merge_dicts
-from sparkridge.numerics.rows import ALL_ROWS, Draw, Folds, Rows, masks
+from sparkridge.numerics.subsets import ALL_ROWS, Draw, Folds, Rows, masks
 from sparkridge.numerics.sums import View
 from sparkridge.numerics.tally import GapSums
 from sparkridge.options import Options
@@ -22,14 +22,14 @@ class Trial(NamedTuple):
     held_out: View
 
 
-class Plan(NamedTuple):
+class Holdout(NamedTuple):
     final: View
     trials: list[Trial]
     test: View | None
     maps: list[FeatureMap]
 
 
-def make_plan(dataset: Dataset, options: Options) -> Plan:
+def hold_out(dataset: Dataset, options: Options) -> Holdout:
     final, test, pairs = ALL_ROWS, None, []
     if options.split is not None:
         draw = Draw(options.seed, tuple((np.cumsum(options.split)[:2] / sum(options.split)).tolist()))
@@ -44,20 +44,20 @@ def make_plan(dataset: Dataset, options: Options) -> Plan:
     trials = [
         Trial(View(training, i * own_maps), View(held, i * own_maps)) for i, (training, held) in enumerate(pairs, 1)
     ]
-    return Plan(View(final), trials, test, maps)
+    return Holdout(View(final), trials, test, maps)
 
 
 def feature_maps(dataset: Dataset, training_sets: Sequence[Rows], quadratic: bool = False) -> list[FeatureMap]:
     """One map, or one for each training set if there are gaps to fill: means must not come from held-out rows."""
     if dataset.layout.missing != "mean":
         return [FeatureMap(quadratic=quadratic)]
-    parts = list(dict.fromkeys(part for rows in training_sets for part in rows.parts()))
+    parts = list(dict.fromkeys(part for rows in training_sets for part in rows.groups()))
     sums = dataset.aggregate(partial(_gap_sums, parts), merge_dicts, 16 * len(parts) * (dataset.layout.width or 0))
     if not sums:
         return [FeatureMap(quadratic=quadratic)]
     needed = training_sets if sums["gaps"] else training_sets[:1]
     return [
-        FeatureMap(reduce(operator.add, (sums[part] for part in rows.parts())).means(), quadratic) for rows in needed
+        FeatureMap(reduce(operator.add, (sums[part] for part in rows.groups())).means(), quadratic) for rows in needed
     ]
 
 

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
-from sparkridge.engines.block import BlockEngine
+from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.errors import option, require
 from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.compact import Compact

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from sparkridge.engines.engine import Engine
-from sparkridge.engines.summary import SummaryEngine
+from sparkridge.engines.summary_engine import SummaryEngine
 from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.objective import Objective
 from sparkridge.numerics.sums import Moments, View

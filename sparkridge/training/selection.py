@@ -7,9 +7,9 @@ from functools import reduce
 
 import numpy as np
 
-from sparkridge.engines.block import BlockEngine
+from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.numerics.block import Vector
-from sparkridge.numerics.objective import points_of
+from sparkridge.numerics.objective import candidates_of
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.sums import View
 from sparkridge.options import Options
@@ -87,7 +87,7 @@ def select(problems: Sequence[Problem], held_out: Sequence[View], grid: Sequence
     stalled = []
     for group in solve_path(problems, grid, options):
         models = [(solution.w, solution.b) for solutions in group.values() for solution in solutions]
-        scores = iter(engine.scores(points_of([*held_out] * len(group), models)))
+        scores = iter(engine.scores(candidates_of([*held_out] * len(group), models)))
         for reg_param, solutions in group.items():
             each = [(next(scores), problem.label_mean) for problem in problems]
             pooled = reduce(operator.add, (own for own, _ in each))

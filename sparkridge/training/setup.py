@@ -21,7 +21,7 @@ from sparkridge.readers.table import Doubt
 from sparkridge.runtime.dataset import Dataset, T
 from sparkridge.runtime.opening import open_dataset
 from sparkridge.runtime.survey import with_true_kinds
-from sparkridge.training.holdout import Plan, make_plan
+from sparkridge.training.holdout import Holdout, hold_out
 from sparkridge.training.problem import Problem
 from sparkridge.training.solvers import Solution
 
@@ -74,7 +74,7 @@ def unnamed_columns(dataset: Dataset) -> int | None:
 class Setup:
     dataset: Dataset
     options: Options
-    plan: Plan
+    plan: Holdout
     engine: Engine
     test: Dataset | None
 
@@ -135,7 +135,7 @@ def set_up(data: Any, options: Options) -> AbstractContextManager[Setup]:
 @contextmanager
 def _first_pass(options: Options, dataset: Dataset) -> Iterator[Setup]:
     with open_test_data(dataset, options) as test:
-        plan = make_plan(dataset, options)
+        plan = hold_out(dataset, options)
         needs = Needs(
             training=[plan.final, *(trial.training for trial in plan.trials)],
             others=[*(trial.held_out for trial in plan.trials), *filter(None, [plan.test])],

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkridge.engines.block import BlockEngine
+from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.engines.engine import Engine
-from sparkridge.engines.summary import SummaryEngine
+from sparkridge.engines.summary_engine import SummaryEngine
 from sparkridge.errors import option, require
 from sparkridge.numerics.block import Vector
 from sparkridge.numerics.losses import SQUARED
 from sparkridge.numerics.objective import Objective
 from sparkridge.optimize.driver import History, Run
-from sparkridge.optimize.solvers import decaying_descent, line_search_lbfgs, linear_cg, scheduled_descent
+from sparkridge.optimize.methods import decaying_descent, line_search_lbfgs, linear_cg, scheduled_descent
 from sparkridge.options import Options
 from sparkridge.training.local import average_local_runs
 from sparkridge.training.problem import Problem

@@ -16,9 +16,9 @@ from sparkridge.numerics.block import Block, Matrix, Vector
 from sparkridge.numerics.closed_form import solve_ridge
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import merge_dicts
-from sparkridge.numerics.rows import Mask, masks
+from sparkridge.numerics.subsets import Mask, masks
 from sparkridge.numerics.summary import Summarizer, Summary
-from sparkridge.numerics.sums import LossSums, Moments, Points, View
+from sparkridge.numerics.sums import Candidates, LossSums, Moments, View
 from sparkridge.numerics.tally import Tally
 from sparkridge.readers.table import Layout
 from sparkridge.runtime.dataset import Blocks
@@ -30,13 +30,13 @@ TALLY = "tally"
 Mapped = Callable[[Iterator[Any]], Iterable[tuple[int, Block, Tally]]]
 
 
-def parts_of(views: Iterable[View]) -> list[View]:
+def groups_of(views: Iterable[View]) -> list[View]:
     """The disjoint pieces that views are made of: folds are summarized once, and merged into training sets."""
-    return list(dict.fromkeys(View(part, view.feature_map) for view in views for part in view.rows.parts()))
+    return list(dict.fromkeys(View(part, view.feature_map) for view in views for part in view.rows.groups()))
 
 
 def summary_bytes(needs: Needs, width: int) -> int:
-    return 8 * (width + 2) ** 2 * len(parts_of(needs.views))
+    return 8 * (width + 2) ** 2 * len(groups_of(needs.views))
 
 
 def _summarize(mapped: Mapped, parts: list[View], width: int, blocks: Iterator[Any]) -> dict[Any, Any]:
@@ -70,7 +70,7 @@ class SummaryEngine(Engine):
             f"the closed form needs {size / 2**30:,.1f} GB of factors for {width:,} features; the limit is "
             f"{MAX_SUMMARY_BYTES >> 30} GB. Leave {option('solver')} and {option('engine')} on auto",
         )
-        parts = blocks.aggregate(partial(_summarize, mapped, parts_of(needs.views), width), merge_dicts, size)
+        parts = blocks.aggregate(partial(_summarize, mapped, groups_of(needs.views), width), merge_dicts, size)
         tally = parts.pop(TALLY)
         require_rows(tally, name)
         with np.errstate(over="ignore"):
@@ -82,7 +82,7 @@ class SummaryEngine(Engine):
     def factor(self, view: View) -> Matrix:
         """R of the view's [1, (X t) - origin]. It is zero if the view is empty."""
         if view not in self._factors:
-            summaries = [self.parts[part] for part in parts_of([view]) if part in self.parts]
+            summaries = [self.parts[part] for part in groups_of([view]) if part in self.parts]
             empty = Summary(self.origin, np.zeros((self.width + 2, self.width + 2)))
             self._factors[view] = reduce(operator.add, summaries or [empty]).moved_to(self.origin).factor
         return self._factors[view]
@@ -98,7 +98,7 @@ class SummaryEngine(Engine):
         factor = self.factor(view)
         return factor[1:, 1:-1].T @ factor[1:, 1:-1] / factor[0, 0] ** 2
 
-    def sums(self, points: Points, loss: Loss) -> LossSums:
+    def sums(self, points: Candidates, loss: Loss) -> LossSums:
         """The factor is itself a small block, whose first column stands for the ones."""
         sums = LossSums.zeros(points)
         askers = defaultdict(list)

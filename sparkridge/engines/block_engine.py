@@ -14,7 +14,7 @@ from sparkridge.numerics.compact import Compact, Origin, UsedColumns, renumbered
 from sparkridge.numerics.losses import LOGISTIC, Loss
 from sparkridge.numerics.merging import add_into, merge_dicts
 from sparkridge.numerics.scores import Scores
-from sparkridge.numerics.sums import LossSums, Moments, Points, View, gram_sums, loss_sums, margins, power_sums
+from sparkridge.numerics.sums import Candidates, LossSums, Moments, View, gram_sums, loss_sums, margins, power_sums
 from sparkridge.numerics.tally import Tally
 from sparkridge.runtime.dataset import Blocks
 
@@ -56,7 +56,7 @@ def _on_renumbered(
     return task(renumbered(blocks, used), *arguments)
 
 
-def _scores(blocks: Iterator[Compact], points: Points, loss: Loss) -> dict[int, Scores]:
+def _scores(blocks: Iterator[Compact], points: Candidates, loss: Loss) -> dict[int, Scores]:
     totals = {i: Scores() for i in range(len(points.b))}
     for block, mine, weights, margin in margins(blocks, points):
         for column, i in enumerate(mine):
@@ -76,7 +76,7 @@ class BlockEngine(Engine):
         result_bytes = 8 * vectors * self.width + len(self.active) // 8
         return self.blocks.aggregate(partial(_on_renumbered, self.used, task, arguments), merge, result_bytes)
 
-    def sums(self, points: Points, loss: Loss) -> LossSums:
+    def sums(self, points: Candidates, loss: Loss) -> LossSums:
         return self.aggregate(loss_sums, points, loss, vectors=len(points.b), merge=add_into)
 
     def covariance(self, view: View) -> Matrix:
@@ -84,7 +84,7 @@ class BlockEngine(Engine):
         gram = self.aggregate(gram_sums, view, self.width, vectors=self.width, merge=operator.add)
         return gram / weight - np.outer(mean[:-1], mean[:-1])
 
-    def scores(self, points: Points) -> list[Scores]:
+    def scores(self, points: Candidates) -> list[Scores]:
         return list(self.aggregate(_scores, points, self.loss, vectors=len(points.b)).values())
 
     def measure(self, views: Sequence[View], name: str) -> None:

@@ -16,11 +16,11 @@ from pyspark import RDD, SparkContext, TaskContext
 
 from sparkridge.errors import SparkRidgeError
 from sparkridge.numerics.block import Block
+from sparkridge.runtime.block_files import read_blocks, write_blocks
 from sparkridge.runtime.dataset import Blocks, Merge, Prepare, T, Task
 from sparkridge.runtime.progress import Progress
 from sparkridge.runtime.session import run_job
 from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction, cached, gather, run_partitions, shared
-from sparkridge.runtime.store import read_blocks, write_blocks
 
 
 class _Partial(NamedTuple):

@@ -14,12 +14,12 @@ import typst
 from matplotlib.figure import Figure
 
 from sparkridge.assignment.digits import SIGNIFICANT, as_printed, last_digit
+from sparkridge.assignment.results_file import METHODS, VERSION
 from sparkridge.locations import shown
 from sparkridge.outputs import atomic, in_folder, remove
 from sparkridge.readers.table import listed
-from sparkridge.report.results_file import METHODS, VERSION
 from sparkridge.report.style import save_figure
-from sparkridge.report.text import gaps_text, number, printable, table
+from sparkridge.report.terminal import gaps_text, number, printable, table
 
 OUTPUTS = ("results.json", "convergence.png", "communication.png", "report.pdf")
 # The report has room for this many coefficients and checked coordinates. results.json holds all.

@@ -53,7 +53,7 @@ class Rows(NamedTuple):
     grouping: Folds | Draw | None = None
     members: tuple[int, ...] = (0,)
 
-    def parts(self) -> list["Rows"]:
+    def groups(self) -> list["Rows"]:
         return [Rows(self.grouping, (member,)) for member in self.members]
 
 

@@ -13,7 +13,7 @@ from sparkridge.numerics.block import MAX_WIDTH, Vector
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.losses import LOSSES
 from sparkridge.outputs import atomic
-from sparkridge.readers.storage import reaching, storage_of
+from sparkridge.readers.filesystems import filesystem_of, reaching
 from sparkridge.readers.table import Column, Layout, Marks
 
 FORMAT, VERSION = "sparkridge-model", 1
@@ -43,11 +43,11 @@ def write(path: PathLike, coefficients: Vector, layout: Layout, feature_map: Fea
 def read(path: PathLike) -> dict[str, Any]:
     """The fields of a Model."""
     place, name = Location.of(path), shown(path)
-    storage = storage_of(place)
+    filesystem = filesystem_of(place)
     with reaching(f"the model {name}"):
-        entry = storage.entry(place.path)
+        entry = filesystem.entry(place.path)
         require(entry and entry.kind == "file", f"cannot open the model {name}: there is no such file")
-        stream = storage.open(place.path)
+        stream = filesystem.open(place.path)
     try:
         # Reading a member whole checks its checksum, before NumPy believes the shape in it.
         with stream, zipfile.ZipFile(stream) as archive:

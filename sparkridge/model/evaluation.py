@@ -11,8 +11,8 @@ from sparkridge.model.linear import Model
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.losses import LOSSES
 from sparkridge.numerics.merging import merge_dicts
-from sparkridge.numerics.rows import Rows
 from sparkridge.numerics.scores import RowSample, Scores
+from sparkridge.numerics.subsets import Rows
 from sparkridge.runtime.dataset import Dataset
 
 

@@ -1,4 +1,4 @@
-"""How bytes arrive: a storage lists and opens files. Nothing else differs between routes."""
+"""How bytes arrive: a file system lists and opens files. Nothing else differs between routes."""
 
 import lzma
 import os
@@ -49,7 +49,7 @@ class Entry(NamedTuple):
         return self.path.rpartition("/")[2]
 
 
-class Storage(Protocol):
+class Filesystem(Protocol):
     root: str  # What a path needs before it, to be a URI.
     in_tasks: bool  # Whether tasks can open its files themselves.
 
@@ -61,7 +61,7 @@ class Storage(Protocol):
         """A seekable binary file."""
 
 
-class LocalStorage:
+class LocalFiles:
     root, in_tasks = "", True
 
     def entry(self, path: str) -> Entry | None:
@@ -79,7 +79,7 @@ class LocalStorage:
         return pa.OSFile(os.fsencode(path))
 
 
-class CloudStorage:
+class CloudFiles:
     in_tasks = True
 
     def __init__(self, place: Location) -> None:
@@ -104,10 +104,10 @@ class CloudStorage:
         return self._filesystem.open_input_file(self._bucket + path)
 
 
-def storage_of(place: Location) -> Storage:
+def filesystem_of(place: Location) -> Filesystem:
     require(place.in_cloud or not place.scheme, f"only Spark reads {place.scheme}: URIs; use s3:, gs:, abfs: or a path")
     with reaching(shown(place.root)):
-        return CloudStorage(place) if place.in_cloud else LocalStorage()
+        return CloudFiles(place) if place.in_cloud else LocalFiles()
 
 
 @contextmanager
@@ -122,7 +122,7 @@ def reaching(name: str) -> Iterator[None]:
 class File:
     """A file as it was when the table was opened. `constants` stand in for the columns that it lacks."""
 
-    storage: Storage
+    filesystem: Filesystem
     entry: Entry
     name: str
     constants: Mapping[str, Any] = field(default_factory=dict)
@@ -133,7 +133,7 @@ class File:
 
     def require_unchanged(self) -> None:
         with reaching(self.name):
-            now = self.storage.entry(self.entry.path)
+            now = self.filesystem.entry(self.entry.path)
         if now is None:
             raise Absent(f"{self.name} is no longer there")
         require(now == self.entry, f"{self.name} changed while it was being read; run again once it is complete")
@@ -142,7 +142,7 @@ class File:
     def open(self) -> Iterator[Any]:
         self.require_unchanged()
         with reaching(self.name):
-            stream = self.storage.open(self.entry.path)
+            stream = self.filesystem.open(self.entry.path)
         try:
             with stream:
                 yield pa.BufferReader(stream.read()) if self.size <= SMALL_BYTES else stream

@@ -11,7 +11,7 @@ from pyspark.errors import IllegalArgumentException
 from pyspark.sql import SparkSession
 
 from sparkridge.locations import Location, shown
-from sparkridge.readers.storage import CODEC_SUFFIXES, SMALL_BYTES, Entry
+from sparkridge.readers.filesystems import CODEC_SUFFIXES, SMALL_BYTES, Entry
 
 LZ4_FRAME = 0x04224D18
 
@@ -27,7 +27,7 @@ def _as_os_errors() -> Iterator[None]:
         raise OSError(shown(str(error))) from None
 
 
-class HadoopStorage:
+class HadoopFiles:
     in_tasks = False
 
     def __init__(self, context: SparkContext, place: Location) -> None:
