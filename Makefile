@@ -31,6 +31,7 @@ check-install: .venv/installed
 	$(RUN) bash tests/check_install.sh
 
 bench: .venv/installed $(if $(filter s3 shapes,$(ARGS)),$(WEED))
+	$(RUN) pip install --quiet glum
 	$(RUN) python -m benchmarks.run $(ARGS)
 
 submission:

@@ -13,7 +13,7 @@ from pyspark import RDD
 from sparkridge.assignment.guards import check_model, check_points, on_executors
 from sparkridge.assignment.runs import training
 from sparkridge.assignment.training_set import FastPoints, MiniBatches, TrainingSet
-from sparkridge.numerics.block import Vector
+from sparkridge.optimize.driver import Vector
 from sparkridge.optimize.two_loop import Pairs, remember, two_loop_recursion
 from sparkridge.readers.points import features_and_label
 from sparkridge.runtime.spark_jobs import cached

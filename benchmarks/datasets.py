@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -53,11 +54,14 @@ def dense_table(x: Any, t: Any, as_vector: bool) -> Any:
     return table.replace_schema_metadata({"org.apache.spark.sql.parquet.row.metadata": schema.json()})
 
 
-def dense_files(rows: int, width: int, kind: str, parts: int = PARTS, dtype: str = "float64") -> Path:
+def dense_files(
+    rows: int, width: int, kind: str, parts: int = PARTS, dtype: str = "float64", binary: bool = False
+) -> Path:
     """`kind` is parquet, columns (Parquet with plain columns), csv or csv.gz."""
 
     def write(folder: Path) -> None:
         x, t = dense(rows, width)
+        t = 1.0 * (t > 3) if binary else t
         for i in range(parts):
             own = slice(rows * i // parts, rows * (i + 1) // parts)
             table, path = dense_table(x[own].astype(dtype), t[own], kind == "parquet"), folder / f"part-{i:03}.{kind}"
@@ -67,7 +71,7 @@ def dense_files(rows: int, width: int, kind: str, parts: int = PARTS, dtype: str
             else:
                 pq.write_table(table, path, row_group_size=2**24 // width, use_dictionary=False)
 
-    return generated(f"{rows}x{width}-{parts}-{dtype}-{kind}", write)
+    return generated(f"{rows}x{width}-{parts}-{dtype}{'-binary' * binary}-{kind}", write)
 
 
 def sparse_part(part: int, rows: int, bits: int, loss: str, uniform: bool = False) -> tuple[Any, Any]:
@@ -112,6 +116,35 @@ def libsvm_files(rows: int, loss: str, bits: int = 20, parts: int = PARTS, unifo
 
 def _text(values: Any) -> Any:
     return pa.array(values).cast(pa.string())
+
+
+CLAIM_LEVELS = (2, 6, 6, 11, 22, 40, 100, 200)
+
+
+@cache
+def claims(rows: int) -> Any:
+    """A pandas frame of 6 numeric columns, and 8 categories whose levels' frequencies fall as 1/rank."""
+    random = np.random.default_rng(rows)
+    x = random.standard_normal((rows, 6))
+    frame, signal = pd.DataFrame(x).add_prefix("x"), x @ random.normal(0, 0.2, 6)
+    for i, count in enumerate(CLAIM_LEVELS):
+        frequencies = 1 / np.arange(1, count + 1)
+        codes = random.choice(count, rows, p=frequencies / frequencies.sum())
+        frame[f"c{i}"] = pd.Categorical.from_codes(codes, [f"level{code:03}" for code in range(count)])
+        signal += random.normal(0, 0.2, count)[codes]
+    return frame.assign(label=signal + random.standard_normal(rows))
+
+
+def claims_files(rows: int) -> Path:
+    """With the categories as plain strings, as Spark writes them."""
+
+    def write(folder: Path) -> None:
+        table = pa.table(claims(rows))
+        table = table.cast(pa.schema((f.name, pa.string() if f.name[0] == "c" else f.type) for f in table.schema))
+        for i in range(PARTS):
+            pq.write_table(table[rows * i // PARTS : rows * (i + 1) // PARTS], folder / f"part-{i:03}.parquet")
+
+    return generated(f"{rows}-claims", write)
 
 
 def category_files(rows: int) -> Path:

@@ -1,4 +1,4 @@
-"""Time and peak memory of whole commands, on many small files and on one large compressed file."""
+"""Time and peak memory of whole commands, as files and rows grow tenfold."""
 
 import os
 import subprocess
@@ -23,11 +23,17 @@ def measure(work: str, *arguments: str | os.PathLike[str]) -> None:
 def main() -> None:
     print("| Work | Seconds | Peak memory, MB |")
     with tempfile.TemporaryDirectory() as folder:
-        model, out = Path(folder, "model"), Path(folder, "p.csv")
+        model, clicks, out = Path(folder, "model"), Path(folder, "other"), Path(folder, "p.csv")
         for kind in ("csv", "parquet"):
             for parts in (400, 4000):
                 data = datasets.dense_files(250 * parts, 10, kind, parts)
                 measure(f"`fit`, {parts:,} {kind} files of 250 x 10", "fit", data, "--out", model)
+        for parts in (1000, 4000):
+            data = datasets.dense_files(250 * parts, 10, "csv", parts, binary=True)
+            measure(f"`fit`, logistic, {parts:,} csv files", "fit", data, "--loss", "logistic", "--out", clicks)
+        measure("`predict` with that model, 4,000 csv files", "predict", clicks, data, "--out", out)
+        for rows in (10**6, 10**7):
+            measure(f"`fit`, claims of {rows:,} rows in Parquet", "fit", datasets.claims_files(rows), "--out", clicks)
         for rows in (10**6, 10**7):
             data = datasets.dense_files(rows, 10, "csv.gz", 1)
             measure(

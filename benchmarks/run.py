@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import datasets, dense, wide
+from benchmarks import categories, datasets, dense, wide
 from benchmarks.race import Race, run_race
 from sparkridge.report.style import BLUE, GREY, RED, panels, save_figure
 
@@ -39,6 +39,8 @@ ROWS = {
     "scoring": Row("Scoring 1M x 100, Parquet to Parquet", "Spark ML transform", dense.scoring, 2, 5),
     "arrays": Row("1M x 100 NumPy arrays, no Spark", "Ridge", dense.from_arrays, 1, 2),
     "arrays-cv": Row("The same, 5 folds x 10 lambdas", "RidgeCV", partial(dense.from_arrays, select=True), 30, 100),
+    "claims": Row("Claims, 1M rows with 8 categories, from pandas", "glum", categories.from_pandas, 1.5, 3),
+    "claims-parquet": Row("The same from Parquet", ML, categories.from_parquet, 5, 12),
     "script": Row("The assignment's script, 100k x 100", "an empty job", dense.whole_script, 0.455),
     "small": Row("1,000 x 100 Parquet", ML, partial(dense.from_files, "parquet", 1000, parts=1)),
     "small-arrays": Row("1,000 x 100 arrays", "Ridge", partial(dense.from_arrays, 1000)),

@@ -28,7 +28,7 @@ def from_libsvm(loss: str) -> Race:
         return spark.read.format("libsvm").option("numFeatures", x.shape[1]).load(str(path))
 
     def fit(tolerance: float) -> Any:
-        return sparkridge.fit(path, reg_param=LAMBDA, loss=loss, tolerance=tolerance, progress=False)
+        return sparkridge.fit(path, reg_param=LAMBDA, loss=loss, standardize=False, tolerance=tolerance, progress=False)
 
     stage: Any = LogisticRegression(regParam=LAMBDA, standardization=False)
     if loss == "squared":
@@ -62,6 +62,7 @@ def from_categories() -> Race:
         "reg_param": LAMBDA,
         "loss": "logistic",
         "categorical": ["c*"],
+        "hash_bits": 18,
         "tolerance": 1e-4,
         "progress": False,
     }

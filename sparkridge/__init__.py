@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sparkridge.errors import ConvergenceWarning, SparkRidgeError
+from sparkridge.errors import ConvergenceWarning, SparkRidgeError, UnseenLevelWarning
 
 if TYPE_CHECKING:
     from sparkridge.model import Model, load
     from sparkridge.training.fitting import fit
 
 __version__ = "0.2.0.dev0"
-__all__ = ["ConvergenceWarning", "Model", "SparkRidgeError", "fit", "load"]
+__all__ = ["ConvergenceWarning", "Model", "SparkRidgeError", "UnseenLevelWarning", "fit", "load"]
 
 _HOMES = {"fit": "sparkridge.training.fitting", "load": "sparkridge.model", "Model": "sparkridge.model"}
 

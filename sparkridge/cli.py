@@ -2,19 +2,21 @@
 
 import argparse
 import json
+import shlex
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sparkridge import __version__
-from sparkridge.errors import ConvergenceWarning, exit_on_error
+from sparkridge.errors import ConvergenceWarning, UnseenLevelWarning, exit_on_error, require
 from sparkridge.flags import add_column_flags, add_column_list, add_reading_flags
 from sparkridge.locations import shown
 from sparkridge.options import ALL_TEXT, CHOICES, USUAL_SPLIT, Applying, Options
 from sparkridge.outputs import check_outputs
 
 NOT_CONVERGED = 3
+TERMS_PRINTED = 5000
 
 
 class _AddCategorical(argparse.Action):
@@ -34,10 +36,19 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         action=_AddCategorical,
         metavar="COLUMN",
-        help="names or patterns such as 'C*' to hash; alone, all text columns",
+        help="categories beside the text columns; alone, also text that looks like ids or dates",
     )
     columns.add_argument(
-        "--hash-bits", type=int, metavar="BITS", help=f"categories share 2^BITS columns (default: {Options.hash_bits})"
+        "--hash-bits",
+        type=int,
+        metavar="BITS",
+        help="hash all categories into 2^BITS columns, instead of naming levels",
+    )
+    columns.add_argument(
+        "--reference", nargs="+", action="extend", metavar="COLUMN=LEVEL", help="with lambda 0, the level held at 0"
+    )
+    columns.add_argument(
+        "--positive", metavar="LEVEL", help="the label whose probability is predicted (default: the later)"
     )
     add_reading_flags(parser)
 
@@ -53,6 +64,7 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
     )
     model.add_argument("--no-intercept", dest="intercept", action="store_false")
     model.add_argument("--standardize", action=argparse.BooleanOptionalAction, help="default: yes, unless mostly zeros")
+    model.add_argument("--robust", action="store_true", help="with lambda 0, sandwich standard errors")
     model.add_argument("--quadratic", action="store_true", help="add the squares and pairwise products")
     model.add_argument("--rank", type=int, metavar="K", help="fit on the top K principal directions")
 
@@ -90,6 +102,11 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add_reading_flags(parser)
 
 
+def _add_show_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--out", metavar="FILE", help="also write the table to a .csv, .tsv or .parquet file")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="sparkridge", description="Ridge and logistic regression, with or without Spark."
@@ -99,55 +116,78 @@ def _parser() -> argparse.ArgumentParser:
     # A flag that is not given stays out of the namespace, so that Options' default applies.
     fit = commands.add_parser("fit", help="fit a model and save it", argument_default=argparse.SUPPRESS)
     predict = commands.add_parser("predict", help="apply a saved model", argument_default=argparse.SUPPRESS)
-    for command, add_flags, run in ((fit, _add_fit_flags, _fit), (predict, _add_predict_flags, _predict)):
+    show = commands.add_parser("show", help="print a saved model's report and coefficient table")
+    for command, add_flags, run in (
+        (fit, _add_fit_flags, _fit),
+        (predict, _add_predict_flags, _predict),
+        (show, _add_show_flags, _show),
+    ):
         add_flags(command)
-        command.add_argument("--master", default=None, metavar="URL", help="run on Spark, such as 'local[*]' or yarn")
         command.add_argument("--json", action="store_true", default=False, help="print the report as JSON")
         command.set_defaults(run=run)
+    for command in (fit, predict):
+        command.add_argument("--master", metavar="URL", help="run on Spark, such as 'local[*]' or yarn")
     return parser
 
 
-def _fit(data: str, out: str, figure: str | None, **options: Any) -> tuple[dict[str, Any], str]:
-    from sparkridge.report.terminal import fit_text
+def _fit(data: str, out: str, figure: str | None, **options: Any) -> tuple[Mapping[str, Any], str]:
     from sparkridge.training.fitting import fit
 
     check_outputs([out, figure], [data, options.get("test")])
     if options.get("split") == []:
         options["split"] = USUAL_SPLIT
+    if pairs := options.get("reference"):
+        require(all("=" in pair for pair in pairs), "--reference takes COLUMN=LEVEL")
+        options["reference"] = dict(pair.split("=", 1) for pair in pairs)
     if figure:
-        from sparkridge.report.diagnostics import diagnostics_figure
         from sparkridge.report.style import figure_format, save_figure
 
         figure_format(figure)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = fit(data, diagnostics=bool(figure), **options)
+    model = fit(data, diagnostics=bool(figure), **options)
     if figure:
-        save_figure(diagnostics_figure(model.report), figure)
+        save_figure(model.plot(), figure)
         del model.report["diagnostics"]  # It holds a sample of the labels, which don't belong in a model file.
     model.save(out)
-    return model.report, f"{fit_text(model.report)}\nWrote {' and '.join(map(shown, filter(None, [out, figure])))}"
+    summary = model.summary(where_all=f"sparkridge show {shlex.quote(shown(out))} has all")
+    return model.report, f"{summary}\nWrote {' and '.join(map(shown, filter(None, [out, figure])))}"
 
 
-def _predict(model: str, data: str, out: str, **options: Any) -> tuple[dict[str, Any], str]:
+def _predict(model: str, data: str, out: str, **options: Any) -> tuple[Mapping[str, Any], str]:
     from sparkridge.model import load
     from sparkridge.model.applying import open_matched
-    from sparkridge.model.predictions import write_predictions
+    from sparkridge.model.writing import write_predictions
     from sparkridge.report.terminal import predict_text
 
     check_outputs([out], [data, model])
     fitted = load(model)
     with open_matched(data, fitted.layout, fitted.unnamed_columns, Applying(progress=True, **options)) as dataset:
         report = write_predictions(fitted, dataset, out)
-    return report, f"{predict_text(report)}Wrote {report['rows']:,} predictions to {shown(out)}"
+    return report, f"{predict_text(fitted.loss, report)}Wrote {report['rows']:,} predictions to {shown(out)}"
+
+
+def _show(model: str, out: str | None) -> tuple[Mapping[str, Any], str]:
+    from sparkridge.model import load
+    from sparkridge.model.writing import write_table
+
+    check_outputs([out], [model])
+    fitted = load(model)
+    if out:
+        write_table(fitted, out)
+    text = fitted.summary(TERMS_PRINTED, "--out table.csv writes all")
+    return fitted.report, f"{text}\nWrote {shown(out)}" if out else text.rstrip()
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = vars(_parser().parse_args(argv))
     run, as_json = arguments.pop("run"), arguments.pop("json")
-    with exit_on_error():
+    with exit_on_error(), warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.simplefilter("always", UnseenLevelWarning)
         report, text = run(**arguments)
         print(json.dumps(report, indent=2, allow_nan=False) if as_json else text)
-    if report.get("fell_short"):
+    for warning in warned:
+        print(f"warning: {warning.message}", file=sys.stderr)
+    if run is _fit and report["fell_short"]:
         print(
             "error: the solver did not converge; allow more --iterations, or use a larger --reg-param", file=sys.stderr
         )

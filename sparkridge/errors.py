@@ -47,6 +47,10 @@ class ConvergenceWarning(UserWarning):
     """An exact solver stopped short of its tolerance."""
 
 
+class UnseenLevelWarning(UserWarning):
+    """Data holds levels that a model was not trained on."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise SparkRidgeError(message)

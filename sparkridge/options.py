@@ -3,7 +3,7 @@
 import codecs
 import math
 import re
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -25,6 +25,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "engine": ("auto", "summary", "block"),
 }
 MAX_FOLDS = 100
+HASH_BITS = 18
 USUAL_SPLIT = (0.8, 0.1, 0.1)
 
 
@@ -124,7 +125,10 @@ class Options(Reading):
     features: Sequence[Name] | None = None
     drop: Sequence[Name] = ()
     categorical: Sequence[Name] = ()
-    hash_bits: int = 18
+    hash_bits: int | None = None  # Given, it hashes every category.
+    reference: Mapping[Name, Any] | None = None
+    positive: Any = None
+    robust: bool = False
     missing: str = "error"
     quadratic: bool = False
     split: Sequence[float] | None = None
@@ -155,7 +159,14 @@ class Options(Reading):
                 require_number(value, option("reg_param"), zero=True)
             self.reg_param = sorted({float(value) for value in given}, reverse=True)
         require_whole(self.folds, option("folds"), 2, MAX_FOLDS)
-        require_whole(self.hash_bits, option("hash_bits"), 1, 25)
+        if self.hash_bits is not None:
+            require_whole(self.hash_bits, option("hash_bits"), 1, 25)
+        require(isinstance(self.reference, Mapping | None), f"{option('reference')} must map columns to their levels")
+        for name in ("reference", "robust"):
+            require(
+                not getattr(self, name) or self.reg_param == [0],
+                f"{option(name)} is for an unpenalized fit; add {option('reg_param', 0)}",
+            )
         require_whole(self.seed, option("seed"), 0)
         self.seed = int(self.seed)
         require_number(self.tolerance, option("tolerance"))
@@ -174,9 +185,6 @@ class Options(Reading):
                 require_number(share, f"each share of {option('split')}")
             require(self.test is None, f"give either {option('split')} or {option('test')}, not both")
         solver = option("solver", self.solver)
-        if self.loss != "squared":
-            require(self.solver not in ("closed", "cg"), f"{solver} needs squared loss; use auto")
-            require(self.engine != "summary", f"{option('engine', 'summary')} needs squared loss; use auto")
         require(self.engine in ("auto", self.engine_choice), f"{solver} needs {option('engine', self.engine_choice)}")
 
     @property

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from sparkridge import fit
 
 NAMES = ["größe", "a b.c", "digits", "kind", "note", "label"]
-OPTIONS = {"drop": ["note"], "categorical": ["kind"], "hash_bits": 4, "missing": "mean"}
+OPTIONS = {"drop": ["note"], "missing": "mean"}
 TEXTS = ["a", "B c", 'say "hi"', "x,y;z", "two\nlines", "é", "=1", "tab\there"]
 
 

@@ -20,11 +20,9 @@ def late_words(start):
 
 
 def assert_is_text(source):
-    for missing in ("error", "mean", "drop"):
-        with pytest.raises(SparkRidgeError, match=r"column 'note' holds '[ab]', which is not a number.*categorical="):
-            fit(source, missing=missing)
-    model = fit(source, reg_param=1e-9, categorical=":text")
-    assert model.report["categorical"] == ["note"] and model.report["training"]["rmse"] < 1e-6
+    for missing in ("error", "mean"):
+        model = fit(source, reg_param=1e-9, missing=missing)
+        assert model.report["levels"] == {"note": 3} and model.report["training"]["rmse"] < 1e-6
 
 
 @pytest.mark.parametrize("start", [None, "7"])

@@ -44,22 +44,28 @@ def test_many_rows_keep_their_digits_however_collinear(closeness):
 
 
 def test_nist_problems_split_over_parts(reference, tmp_path):
-    digits = {}
-    for path in (reference / "nist").glob("*.dat"):
+    def digits(found, certified):
+        return float(-np.log10(max(abs(found[certified != 0] / certified[certified != 0] - 1).max(initial=0), 1e-15)))
+
+    results = {}
+    for path in sorted((reference / "nist").glob("*.dat")):
         lines = path.read_text().splitlines()
-        certified = {int(m[1]): float(m[2]) for line in lines[30:55] if (m := re.match(r"\s*B(\d+)\s+(\S+)", line))}
+        certified = np.array(
+            [m.groups() for line in lines[30:55] if (m := re.match(r"\s*B(\d+)\s+(\S+)\s+(\S+)", line))], float
+        )
         data = np.loadtxt(lines[60:])
-        x = data[:, 1:] if path.stem == "Longley" else data[:, 1:] ** np.arange(1, max(certified) + 1)
+        x = data[:, 1:] if path.stem == "Longley" else data[:, 1:] ** np.arange(1, certified[-1, 0] + 1)
         (tmp_path / path.stem).mkdir()
         for i, rows in enumerate(np.array_split(np.arange(len(x)), 3)):
             write(tmp_path / path.stem / f"part-{i}.csv", csv_text(x[rows], data[rows, 0]))
-        model = fit(tmp_path / path.stem, reg_param=0, intercept=0 in certified)
-        found = np.array([model.intercept, *model.coefficients])[list(certified)]
-        digits[path.stem] = -np.log10(max(abs(found / list(certified.values()) - 1).max(), 1e-15))
+        model = fit(tmp_path / path.stem, reg_param=0, intercept=certified[0, 0] == 0)
+        found = model.table()[["estimate", "std_error"]].to_numpy().T
+        results[path.stem] = *map(digits, found, certified.T[1:]), model.report["passes"]
         assert model.report["rank"] == x.shape[1]
-    print(digits, np.mean(list(digits.values())))
-    assert len(digits) == 11 and min(digits.values()) >= 5 and digits["Filip"] >= 6.5
-    assert np.mean(list(digits.values())) > 10.5  # Spark ML averages 8.7, and scikit-learn 9.4.
+    print(*(f"{name} {a:.1f} {b:.1f} {passes}" for name, (a, b, passes) in results.items()), sep="\n")
+    coefficients, deviations, _ = np.array(list(results.values())).T
+    assert len(results) == 11 and coefficients.min() >= 7 and deviations.min() >= 6.5
+    assert [name for name, (*_, passes) in results.items() if passes > 1] == ["Filip", "Wampler5"]
 
 
 def test_million_song_and_wine(reference):
@@ -78,7 +84,7 @@ def test_million_song_and_wine(reference):
 @BOTH_ENGINES
 def test_cross_validation_learns_means_and_scales_from_training_folds_alone(problem, engine):
     x, t = problem
-    x[::7, 1], x[3, 1] = np.nan, 500
+    x[::7, 1], x[3, 1] = np.nan, 11
     folds, grid = Folds(3, 4).groups(np.arange(len(t))), [10.0, 0.3, 1e-3]
     errors, baseline = np.zeros((len(grid), len(t))), np.zeros(len(t))
     for held in (folds == fold for fold in range(4)):

@@ -53,7 +53,7 @@ def test_a_linked_folder_is_read_once(tmp_path):
         ({"a": "x,label / 1,2", "b": "x,z,label / 1,2,3"}, "b has the columns z.*features"),
         ({"a": "x,z,label / 1,2,3", "b": "x,label / 1,2"}, "b lacks the columns z"),
         ({"a": "x,label / 1,2", "b": "x,x,label / 1,2,3"}, "b repeats the name 'x'"),
-        ({"day=2024-01-05/a": JUNK}, "column 'day' holds date32.*drop="),
+        ({"day=2024-01-05/a": JUNK}, "column 'day' holds '2024-01-05', and mostly dates.*drop="),
     ],
 )
 def test_parts_that_are_not_one_table(tmp_path, files, message):

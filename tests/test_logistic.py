@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 from sparkridge import SparkRidgeError, fit, load
-from sparkridge.numerics.losses import LOGISTIC
+from sparkridge.numerics.losses import LOSSES
 from sparkridge.numerics.subsets import Folds
 
 
@@ -75,8 +75,8 @@ def test_label_spellings_agree(tmp_path):
     ("labels", "message"),
     [
         ([1, 1, 1, 1], "only one class"),
-        ([0, 1, 2, 1], "row 3.*0/1"),
-        ([0, 1, -1, 1], "both -1 and 0"),
+        ([0, 1, 2, 1], "labels '0', '1', '2'.*two classes"),
+        ([0, 1, -1, 1], "labels '-1', '0', '1'"),
         ([0, 0, 0, 1], "too few rows"),
     ],
 )
@@ -86,7 +86,7 @@ def test_bad_labels(labels, message):
 
 
 def test_a_margin_of_800_and_separable_classes_stay_finite():
-    value, slope = LOGISTIC.value_and_slope(np.array([800.0, -800, 800]), np.array([0, 1, 1]))
+    value, slope = LOSSES["logistic"].value_and_slope(np.array([800.0, -800, 800]), np.array([0, 1, 1]))
     assert value.tolist() == [800, 800, 0] and slope.tolist() == [1, -1, 0]
     x = np.array([[-2.0], [-1], [1], [2]])
     for reg_param in (0, 1e-3):
@@ -104,7 +104,7 @@ def visits():
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_hashed_categories_are_unscaled_indicators(visits, loss):
-    model = fit(visits, categorical=["s*"], loss=loss, reg_param=0.01)
+    model = fit(visits, categorical=["s*"], hash_bits=18, loss=loss, reg_param=0.01)
     x = pd.get_dummies(visits.drop(columns="label"), columns=["site", "shop"], dummy_na=True).to_numpy(float)
     x[:, 0] /= x[:, 0].std()
     peer = fit((x, visits["label"]), loss=loss, reg_param=0.01, standardize=False)
@@ -116,7 +116,7 @@ def test_hashed_categories_are_unscaled_indicators(visits, loss):
 
 
 def test_a_category_hashes_alike_in_every_format(tmp_path, visits):
-    options = {"categorical": ["site", "shop"], "loss": "logistic", "reg_param": 0.01}
+    options = {"categorical": ["site", "shop"], "hash_bits": 18, "loss": "logistic", "reg_param": 0.01}
     model = fit(visits, **options)
     visits.astype({"shop": "Int64", "site": "category"}).to_parquet(tmp_path / "ints.parquet")
     visits.to_parquet(tmp_path / "floats.parquet")
@@ -129,8 +129,9 @@ def test_a_category_hashes_alike_in_every_format(tmp_path, visits):
         np.testing.assert_allclose(model.predict(source), model.predict(visits))
 
 
-def test_criteo(reference, tmp_path, capsys):
-    options = ["--drop", "Id", "--categorical", "C*", "--missing", "mean", "--loss", "logistic", "--json"]
+@pytest.mark.parametrize("hashing", [[], ["--hash-bits", 18]])
+def test_criteo(reference, tmp_path, capsys, hashing):
+    options = ["--drop", "Id", "--categorical", "C*", "--missing", "mean", "--loss", "logistic", "--json", *hashing]
     cli("fit", reference / "tables/criteo.csv", *options, "--out", tmp_path / "model", "--figure", tmp_path / "roc.png")
     held_out = json.loads(capsys.readouterr().out)["validation"]
     assert held_out["log_loss"] <= 0.475 and held_out["auc"] > 0.7
@@ -153,7 +154,7 @@ def test_dates_truth_values_and_bins_are_categories_in_any_format(tmp_path):
     kinds = np.arange(30) % 3
     frame = pd.DataFrame({"day": pd.Timestamp("2020-01-01") + pd.to_timedelta(kinds * 12, "h"), "on": kinds > 0})
     frame = frame.assign(bin=pd.cut(kinds, 3), label=kinds * 5.0)
-    model = fit(frame, categorical=["day", "on", "bin"], reg_param=1e-3)
+    model = fit(frame, categorical=["day", "on", "bin"], hash_bits=18, reg_param=1e-3)
     frame.to_csv(tmp_path / "t.csv", index=False)
     for source in (tmp_path / "t.csv", frame.astype({"day": "datetime64[s]", "on": int})):
         np.testing.assert_allclose(model.predict(source), model.predict(frame))

@@ -120,7 +120,7 @@ def test_repeated_flags_add_up(tmp_path, capsys):
     flags = "--categorical a --categorical --categorical b --features x --features c --reg-param 1 --reg-param 2"
     cli("fit", data, *flags.split(), "--json", "--out", tmp_path / "model")
     report = json.loads(capsys.readouterr().out)
-    assert (report["categorical"], report["features"]) == (["a", "c", "b"], ["x"])
+    assert (report["categorical"], report["features"]) == (["c", "a", "b"], ["x"])
     assert report["selection"]["reg_params"] == [2, 1]
 
 

@@ -138,7 +138,7 @@ def test_a_bad_cell_is_named_or_dropped_or_filled(tmp_path, problem, cell, split
         ("a,label\n1,2,3\n4,5,6\n", "header has 2 columns, but the rows have 3"),
         ("a,b,c,label\n1,2,3\n4,5,6\n", "header has 4 columns, but the rows have 3"),
         ("a,a,label\n1,2,3\n4,5,6\n", "repeats the name"),
-        ("city,a,label\nOslo,2,3\nRome,5,6\n", "row 2, column 'city' holds 'Oslo'.*drop="),
+        ("cost,a,label\n$1,2,3\n$4,5,6\n", r"column 'cost' holds '\$1', and mostly.*drop=.*categorical="),
         (",a,label\n0,2,3\n1,5,6\n", r"no name.*drop=\['0'\]"),
         ("1,oops,3\n4,5,6\n7,8,9\n1,2,3\n", "row 1, column 1 holds 'oops'.*header=False"),
         ('a,label\n"1,234",2\n"2,500",3\n', "column 'a' holds '1,234'"),

@@ -13,6 +13,7 @@ from sklearn.decomposition import PCA
 
 from sparkridge import ConvergenceWarning, SparkRidgeError, fit
 from sparkridge.engines import engine as engine_module
+from sparkridge.engines.block_engine import BlockEngine
 
 
 def sparse_problem(rows, width, density, seed=0):
@@ -83,12 +84,17 @@ def test_the_automatic_grid_finds_the_same_lambda_on_both_engines():
     assert_same(fit(data, engine="block"), fit(data, engine="summary"), 1e-7)
 
 
-def test_stopping_short_warns(problem):
+@pytest.fixture
+def no_preconditioner(monkeypatch):
+    monkeypatch.setattr(BlockEngine, "covariance", lambda *_: None)
+
+
+def test_stopping_short_warns(no_preconditioner):
     with pytest.warns(ConvergenceWarning):
-        assert not fit(sparse_problem(400, 300, 0.1), reg_param=1e-4, solver="lbfgs", iterations=2).report["converged"]
+        assert not fit(sparse_problem(400, 300, 0.1), reg_param=1e-4, engine="block", iterations=2).report["converged"]
 
 
-def test_a_lambda_that_lost_by_stalling_does_not_pass_as_converged():
+def test_a_lambda_that_lost_by_stalling_does_not_pass_as_converged(no_preconditioner):
     random = np.random.default_rng(0)
     z = random.standard_normal((2000, 300))
     x = z * np.logspace(0, -3, 300) @ np.linalg.qr(random.standard_normal((300, 300)))[0]

@@ -10,8 +10,8 @@ from sparkridge.assignment.guards import Learner, open_points
 from sparkridge.assignment.steps import Search
 from sparkridge.assignment.training_set import TrainingSet, prepare
 from sparkridge.errors import require
-from sparkridge.numerics.block import Vector
 from sparkridge.numerics.subsets import Draw, Rows
+from sparkridge.optimize.driver import Vector
 from sparkridge.readers.points import features_and_label
 from sparkridge.runtime.session import run_job
 

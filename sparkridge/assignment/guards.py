@@ -4,14 +4,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 from pyspark import RDD
 
 from sparkridge.errors import Diverged, SparkRidgeError, require
-from sparkridge.numerics.block import Block, Vector
-from sparkridge.optimize.driver import Evaluation
+from sparkridge.numerics.block import Block
+from sparkridge.optimize.driver import Evaluation, Vector
 from sparkridge.options import Options, Reading, require_number, require_whole
 from sparkridge.readers.roles import assign_roles
 from sparkridge.runtime.opening import open_dataset
@@ -50,8 +50,7 @@ def check_points(points: Any, width: int) -> None:
 def open_points(points: Any, width: int) -> Iterator[SparkDataset]:
     _require_rdd(points)
     with open_dataset(points, Reading()) as opened:
-        dataset = opened.read_as(assign_roles(opened.table, Options()))
-        assert isinstance(dataset, SparkDataset)
+        dataset = cast(SparkDataset, opened.read_as(assign_roles(opened.table, Options())))
         found = dataset.layout.width
         require(found == width, f"the points have {found} features, but the model has {width}")
         try:

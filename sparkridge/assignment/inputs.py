@@ -3,17 +3,20 @@
 import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import cast
 
 from sparkridge.assignment.guards import ENGINES
 from sparkridge.assignment.training_set import MiniBatches, TrainingSet, prepare
 from sparkridge.engines.choice import with_known_width
+from sparkridge.errors import option, require
 from sparkridge.flags import SHARED_FLAGS, add_column_flags, add_reading_flags
 from sparkridge.options import Options, require_number, require_whole
 from sparkridge.outputs import check_outputs, in_folder
+from sparkridge.readers.table import listed
 from sparkridge.runtime.dataset import Dataset
 from sparkridge.runtime.session import PACKAGE, spark_context, spark_errors
 from sparkridge.runtime.spark import SparkDataset
-from sparkridge.training.setup import open_test_data, open_training_data
+from sparkridge.training.training_data import open_test_data, open_training_data
 
 
 def parse_arguments(outputs: Sequence[str]) -> argparse.Namespace:
@@ -58,8 +61,11 @@ def open_inputs(arguments: argparse.Namespace, batches: MiniBatches) -> Iterator
 
     @contextmanager
     def first_pass(opened: Dataset) -> Iterator[tuple[TrainingSet, Dataset | None]]:
-        dataset = with_known_width(opened)
-        assert isinstance(dataset, SparkDataset)
+        text = list(opened.layout.categorical)
+        require(
+            not text, f"Eq. 2 takes numbers, but these columns hold text: {listed(text)}. Use {option('drop', text)}"
+        )
+        dataset = cast(SparkDataset, with_known_width(opened))
         with (
             open_test_data(dataset, options, trust_pickles=True) as test,
             prepare(dataset, arguments.engine, batches) as train,

@@ -1,7 +1,7 @@
 """The lecture's three methods on the assignment's objective, measured in rounds of communication."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,15 +9,14 @@ from sparkridge.assignment.training_set import TrainingSet
 from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.engines.choice import open_engine
 from sparkridge.engines.engine import Needs
-from sparkridge.numerics.block import Vector
 from sparkridge.numerics.objective import Objective
 from sparkridge.numerics.sums import View
-from sparkridge.optimize.driver import Run
+from sparkridge.optimize.driver import Run, Vector
 from sparkridge.optimize.methods import decaying_descent
 from sparkridge.training.local import average_local_runs
 from sparkridge.training.problem import Problem
 from sparkridge.training.selection import rounded
-from sparkridge.training.solvers import LOCAL_ROUNDS, LOCAL_STEPS, VECTORS, exact_run, local_steps
+from sparkridge.training.solvers import LOCAL_ROUNDS, LOCAL_STEPS, exact_run, local_steps
 
 # With one partition, both local methods would simply be exact.
 MIN_PARTITIONS = 4
@@ -28,7 +27,9 @@ def _best_decaying_descent(train: TrainingSet, reg_param: float, iterations: int
     steps = [rounded(step / train.curvature(reg_param)) for step in (1, 2, 3, 4)]
     objective = train.engine.plain_objective(reg_param, View())
     runs = {step: Run(decaying_descent(np.zeros(train.width), step, iterations), objective) for step in steps}
-    train.engine.drive(list(runs.values()), VECTORS["gd"])
+    train.engine.drive(
+        list(runs.values()),
+    )
     best = min(steps, key=lambda step: runs[step].history.costs[-1])
     return {"step": best, "history": runs[best].history.costs}
 
@@ -37,8 +38,8 @@ def compare_lecture_methods(train: TrainingSet, reg_param: float, iterations: in
     """Each history has the objective after 0, 1, 2, ... rounds. Measuring it is not counted as a round."""
     shards = -(-MIN_PARTITIONS // max(len(train.dataset.table.splits), 1))
     step = rounded(1 / train.curvature(reg_param))
-    with open_engine(train.dataset, Needs(maps=[train.feature_map]), "block") as engine:
-        assert isinstance(engine, BlockEngine)
+    with open_engine(train.dataset, Needs(maps=[train.feature_map], partitions=True), "block") as opened:
+        engine = cast(BlockEngine, opened)
 
         def history(objective: Objective, make_run: Any, rounds: int) -> tuple[list[float], int]:
             vs: list[Vector] = [np.zeros(engine.width)]

@@ -10,9 +10,9 @@ from sparkridge.assignment.steps import Search, Trial
 from sparkridge.assignment.training_set import TrainingSet
 from sparkridge.errors import require
 from sparkridge.model import Model
-from sparkridge.model.evaluation import score
-from sparkridge.numerics.block import Vector
+from sparkridge.model.evaluation import evaluate
 from sparkridge.numerics.sums import View
+from sparkridge.optimize.driver import Vector
 from sparkridge.runtime.dataset import Dataset
 
 # A method has reached the optimum once its gap is this share of the starting gap.
@@ -94,6 +94,6 @@ def add_test_rmse(
     ]
     scored += [(results["methods"][name], train.spread_out(s.best.w), 0.0) for name, s in searches.items() if s.best]
     models = [Model(w, intercept, engine.layout, train.feature_map, None) for _, w, intercept in scored]
-    for (entry, *_), metrics in zip(scored, score(models, test), strict=True):
+    for (entry, *_), metrics in zip(scored, evaluate(models, test), strict=True):
         entry["test_rmse"] = metrics["rmse"]
     results["data"] |= {"test_rows": metrics["rows"], "test_dropped_rows": metrics["dropped_rows"]}

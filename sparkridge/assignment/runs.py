@@ -10,9 +10,8 @@ from pyspark import RDD
 from sparkridge.assignment.guards import Learner, checked_weights, open_points, ship_class
 from sparkridge.assignment.training_set import FastPoints, MiniBatches, TrainingSet, prepare
 from sparkridge.errors import Diverged, require
-from sparkridge.numerics.block import Vector
 from sparkridge.numerics.sums import View
-from sparkridge.optimize.driver import History
+from sparkridge.optimize.driver import History, Vector
 from sparkridge.options import require_number, require_whole
 
 # A gradient this small, for the size of its feature and of the labels, is rounding.

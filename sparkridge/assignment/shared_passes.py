@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparkridge.numerics.block import Vector
 from sparkridge.numerics.objective import Objective
-from sparkridge.optimize.driver import Evaluation
+from sparkridge.optimize.driver import Evaluation, Vector
 from sparkridge.runtime.dataset import T
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sparkridge.assignment.digits import as_printed
-from sparkridge.numerics.block import Vector
+from sparkridge.optimize.driver import Vector
 from sparkridge.training.selection import rounded
 
 # In units of 1/L, where L is the Hessian's top eigenvalue. Gradient descent is stable below 2/L.

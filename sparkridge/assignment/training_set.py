@@ -10,16 +10,14 @@ import numpy as np
 from pyspark import RDD
 
 from sparkridge.assignment.shared_passes import SharedPasses
-from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.engines.choice import ALWAYS_NARROW, open_engine
 from sparkridge.engines.engine import Engine, Needs
-from sparkridge.engines.summary_engine import SummaryEngine
 from sparkridge.errors import require
-from sparkridge.numerics.block import Matrix, Vector
+from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.subsets import ALL_ROWS, Rows, mini_batch
 from sparkridge.numerics.sums import View
-from sparkridge.optimize.driver import Evaluation
+from sparkridge.optimize.driver import Evaluation, Vector
 from sparkridge.options import Options, require_number, require_whole
 from sparkridge.runtime.dataset import T
 from sparkridge.runtime.spark import SparkDataset
@@ -112,7 +110,7 @@ class TrainingSet:
 
     def map(self, run: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Like the built-in map. Where each gradient takes a pass over blocks, the runs share their passes."""
-        if self.literal or not isinstance(self.engine, BlockEngine):
+        if self.literal or not self.engine.takes_passes:
             return list(map(run, items))
         self._shared = SharedPasses(self.engine.evaluate)
         try:
@@ -130,12 +128,11 @@ class TrainingSet:
         """The factor R of [X t] = QR, or None if the data is too wide for it."""
         with ExitStack() as stack:
             engine = self.engine
-            if not isinstance(engine, SummaryEngine):  # One factor may fit where the batches' don't.
+            if engine.takes_passes:  # One factor may fit where the batches' don't.
                 needs = Needs(maps=[self.feature_map], all_columns=self.literal)
                 engine = stack.enter_context(open_engine(self.dataset, needs))
-            if not isinstance(engine, SummaryEngine):
-                return None
-            return engine.design_factor(View(), intercept=False)[:, np.append(self.engine.active[engine.active], True)]
+            factor = engine.factor(View(), intercept=False)
+            return None if factor is None else factor[:, np.append(self.engine.active[engine.active], True)]
 
     def solve(self, reg_param: float, intercept: bool = False) -> Solution:
         """The optimum by `fit`'s own exact solver."""

@@ -19,7 +19,8 @@ from sparkridge.locations import shown
 from sparkridge.outputs import atomic, in_folder, remove
 from sparkridge.readers.table import listed
 from sparkridge.report.style import save_figure
-from sparkridge.report.terminal import gaps_text, number, printable, table
+from sparkridge.report.summary_of_fit import gaps_text, number
+from sparkridge.report.terminal import printable, table
 
 OUTPUTS = ("results.json", "convergence.png", "communication.png", "report.pdf")
 # The report has room for this many coefficients and checked coordinates. results.json holds all.

@@ -8,70 +8,74 @@ from typing import Any
 
 import numpy as np
 
-from sparkridge.engines.block_engine import BlockEngine, compact_blocks, mapped_blocks, survey
-from sparkridge.engines.engine import Engine, Needs, require_rows
+from sparkridge.engines.block_engine import BlockEngine
+from sparkridge.engines.engine import MAX_MATRIX_WIDTH, Engine, Needs, Source, require_rows
+from sparkridge.engines.preparing import Shift, compact_blocks, count_columns, mapped_blocks, widened
 from sparkridge.engines.summary_engine import SummaryEngine, summary_bytes
 from sparkridge.errors import require
 from sparkridge.numerics.block import Block
-from sparkridge.numerics.compact import Compact, Origin, UsedColumns, renumbered
-from sparkridge.numerics.losses import SQUARED
+from sparkridge.numerics.compact import Compact, Mapped, UsedColumns
 from sparkridge.numerics.merging import merge_dicts
 from sparkridge.numerics.subsets import Mask
 from sparkridge.numerics.tally import Tally
 from sparkridge.readers.roles import check_width
 from sparkridge.readers.table import Layout
-from sparkridge.runtime.dataset import Dataset
+from sparkridge.runtime.dataset import WORKING_BYTES, Dataset
 from sparkridge.runtime.threads import blas_threads
 
-AUTO_SUMMARY_BYTES = 2**28
-MAX_AUTO_SUMMARY_WIDTH = 4000
-# A summary costs width^2 multiply-adds a row at full speed. An iterative fit costs about this many for each entry.
+# A square matrix of the columns costs width^2 multiply-adds a row. An iterative fit costs this many for each entry.
 PASSES_COST_PER_ENTRY = 4000
 ALWAYS_NARROW = 512
+
+
+def _pays_for_a_matrix(width: int, entries_per_row: float, narrow: int = ALWAYS_NARROW) -> bool:
+    return width <= narrow or (width <= MAX_MATRIX_WIDTH and width**2 <= PASSES_COST_PER_ENTRY * entries_per_row)
 
 
 def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float) -> bool:
     if choice != "auto":
         return choice == "summary"
-    fits = width <= MAX_AUTO_SUMMARY_WIDTH and summary_bytes(needs, width) <= AUTO_SUMMARY_BYTES
-    wanted = needs.unpenalized or width <= ALWAYS_NARROW or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
-    return needs.loss.name == SQUARED.name and fits and wanted
+    fits = width <= MAX_MATRIX_WIDTH and summary_bytes(needs.views, width) <= WORKING_BYTES
+    return needs.loss.quadratic and fits and (needs.unpenalized or _pays_for_a_matrix(width, entries_per_row))
 
 
 @contextmanager
 def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterator[Engine]:
     layout, name = dataset.layout, dataset.table.name
     if layout.width is not None:
-        width = layout.design_width(needs.maps[0])
+        numeric, width = needs.maps[0].width(layout.width), layout.design_width(needs.maps[0])
         check_width(width, name)
-        # Sparse data is surveyed first, since only the columns in use count.
-        if (width <= ALWAYS_NARROW or not layout.sparse) and _takes_summary(choice, needs, width, width):
-            yield SummaryEngine.read(dataset, partial(mapped_blocks, needs), needs, layout, np.ones(width, bool), name)
+        # Sparse data is stored and counted first, since only the columns in use matter.
+        is_known = width <= ALWAYS_NARROW or not layout.sparse
+        if is_known and _takes_summary(choice, needs, width, numeric + len(layout.categorical)):
+            source = Source(dataset, partial(mapped_blocks, needs))
+            yield SummaryEngine.read(source, needs, layout, np.ones(width, bool), numeric, name)
             return
 
     with dataset.stored(partial(compact_blocks, needs, None)) as blocks:
-        found = blocks.aggregate(survey, merge_dicts, result_bytes=2**21)
-        require_rows(found["tally"], name)
-        layout, active, used = _settle_columns(layout, needs, found["used"].mask(), name)
-        width, entries_per_row = int(active.sum()), found["entries"] / found["tally"].rows / len(needs.maps)
+        found = blocks.aggregate(count_columns, merge_dicts, result_bytes=2**21)
+        tally, entries_per_row = found["tally"], found["entries"] / max(found["tally"].rows, 1) / len(needs.maps)
+        require_rows(tally, name)
+        layout, active, used = _settle_columns(layout, needs, found.pop("used").mask(), name)
+        numeric, width = int(active[: needs.maps[0].width(layout.width or 0)].sum()), int(active.sum())
+        source = Source(blocks, partial(widened, used, numeric, width))
         if _takes_summary(choice, needs, width, entries_per_row):
-            yield SummaryEngine.read(blocks, partial(_widened, used, width), needs, layout, active, name)
+            yield SummaryEngine.read(source, needs, layout, active, numeric, name)
             return
-        engine = BlockEngine(layout, needs.loss, found["tally"], active, np.zeros(width + 1), blocks, used)
+        affordable = _pays_for_a_matrix(width, entries_per_row, 2 * ALWAYS_NARROW)
+        engine = BlockEngine(layout, needs.loss, tally, active, numeric, np.zeros(width + 1), source, used, affordable)
         engine.measure(needs.training, name)
         offsets = engine.large_offsets(needs.training[0])
         if not offsets.any():
-            del offsets, found
+            del offsets
             with blas_threads(1):  # Idle BLAS threads spin, and would take cores from the next pass.
                 yield engine
             return
 
-    shifted = np.flatnonzero(offsets[:-1])
-    stored_columns = np.flatnonzero(used.mask())[shifted] if used else shifted
-    with dataset.stored(
-        partial(compact_blocks, needs, Origin(stored_columns, offsets[shifted], offsets[-1]))
-    ) as blocks:
-        engine = replace(engine, origin=offsets, blocks=blocks)
+    shift = Shift.of(offsets)
+    shift = shift._replace(columns=np.flatnonzero(used.mask())[shift.columns]) if used else shift
+    with dataset.stored(partial(compact_blocks, needs, shift)) as blocks:
+        engine = replace(engine, origin=offsets, source=source._replace(blocks=blocks))
         engine.measure(needs.training, name)
         with blas_threads(1):
             yield engine
@@ -100,13 +104,9 @@ def with_known_width(dataset: Dataset) -> Dataset:
     """Read a LIBSVM data set through, for work that must know its width from the start."""
     if dataset.layout.width is not None:
         return dataset
-    seen = dataset.aggregate(_survey_raw, merge_dicts, result_bytes=2**21)["used"].mask()
+    seen = dataset.aggregate(_count_raw, merge_dicts, result_bytes=2**21)["used"].mask()
     return replace(dataset, layout=with_indices(dataset.layout, seen, dataset.table.name))
 
 
-def _survey_raw(blocks: Iterator[Block]) -> dict[str, Any]:
-    return survey(map(Compact.of, blocks))
-
-
-def _widened(used: UsedColumns | None, width: int, blocks: Iterator[Compact]) -> Iterator[tuple[int, Block, Tally]]:
-    return ((block.feature_map, block.widened(width), block.tally) for block in renumbered(blocks, used))
+def _count_raw(blocks: Iterator[Block]) -> dict[str, Any]:
+    return count_columns(Compact.of(Mapped(0, block, Tally())) for block in blocks)

@@ -1,31 +1,39 @@
 """What all engines share: their interface, and the objectives and runs that are built on it."""
 
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from sparkridge.errors import require
-from sparkridge.numerics.block import Matrix, Vector
+from sparkridge.numerics.compact import Mapped
+from sparkridge.numerics.design import Matrix
+from sparkridge.numerics.factors import SINGULAR, SINGULAR_WITH_SUMS
 from sparkridge.numerics.features import FeatureMap
-from sparkridge.numerics.losses import SPREAD, SQUARED, Loss
-from sparkridge.numerics.objective import Objective, evaluate
+from sparkridge.numerics.losses import LOSSES, Loss, Spread
+from sparkridge.numerics.objective import Coordinates, Objective, Penalty, evaluate
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.subsets import Mask
 from sparkridge.numerics.sums import Candidates, LossSums, Moments, View
 from sparkridge.numerics.tally import Tally
 from sparkridge.numerics.totals import totals_error
 from sparkridge.optimize.curvature import largest_eigenvalue
-from sparkridge.optimize.driver import Evaluation, Run, lock_step
+from sparkridge.optimize.driver import Evaluation, Run, Vector, lock_step
+from sparkridge.options import Options
 from sparkridge.readers.table import Layout
+from sparkridge.runtime.dataset import Blocks, Merge, T
 
 # The driver's memory for the vectors of the runs that share passes. A single run may take up to MAX_RUN_BYTES.
 RUN_BUDGET_BYTES = 2**30
 MAX_RUN_BYTES = 2**33
 MAX_RUNS_AT_ONCE = 64
+MAX_MATRIX_WIDTH = 4000  # The most columns for which a square matrix of them is formed unasked.
+# A column whose spread is this small beside its mean differs from a constant by rounding alone.
+CONSTANT = 2e-14
 
 
 class Needs(NamedTuple):
@@ -34,48 +42,78 @@ class Needs(NamedTuple):
     training: Sequence[View] = (View(),)  # Views whose moments are wanted. The first is the final model's.
     others: Sequence[View] = ()
     maps: Sequence[FeatureMap] = (FeatureMap(),)
-    loss: Loss = SQUARED
+    loss: Loss = LOSSES[Options.loss]
     count_nonzeros: bool = False
     unpenalized: bool = False  # The problem may be singular, which only the closed form can tell.
     all_columns: bool = False  # Also those that are zero throughout.
+    partitions: bool = False  # Blocks of different partitions must stay apart.
 
     @property
     def views(self) -> list[View]:
         return [*self.training, *self.others]
 
 
+class Source(NamedTuple):
+    """Where an engine reads its rows. `mapped` gives them over the active columns, without `origin` taken off."""
+
+    blocks: Blocks
+    mapped: Callable[[Iterator[Any]], Iterable[Mapped]]
+    origin: Vector | None = None
+
+    def aggregate(self, task: Callable[[Iterable[Mapped]], T], merge: Merge[T] = operator.add, size: int = 0) -> T:
+        return self.blocks.aggregate(partial(_on_mapped, self.mapped, task), merge, size)
+
+
+def _on_mapped(mapped: Callable[..., Iterable[Mapped]], task: Callable[..., T], blocks: Iterator[Any]) -> T:
+    return task(mapped(blocks))
+
+
 @dataclass
 class Engine(ABC):
-    """Vectors hold only the `active` columns, and features and labels are measured from `origin`."""
+    """Vectors hold only the `active` columns, the `numeric` ones first, and all is measured from `origin`."""
 
     name: ClassVar[str]
+    takes_passes: ClassVar[bool]  # Otherwise all that it is asked is answered on the driver.
     layout: Layout
     loss: Loss
     tally: Tally
     active: Mask
+    numeric: int
     origin: Vector  # Of [X t].
+    source: Source
 
     @abstractmethod
     def moments(self, view: View) -> Moments: ...
 
     @abstractmethod
-    def sums(self, points: Candidates, loss: Loss) -> LossSums: ...
+    def sums(self, candidates: Candidates, loss: Loss) -> LossSums: ...
 
     @abstractmethod
-    def covariance(self, view: View) -> Matrix:
-        """Of the features, from one pass. It is meant for narrow data."""
+    def scores(self, candidates: Candidates, in_full: bool = True) -> list[Scores]:
+        """How well each candidate predicts its view."""
 
-    def scores(self, points: Candidates) -> list[Scores]:
-        """How well each point predicts its view. Under squared loss the sums and moments tell."""
-        sums, labels = self.sums(points, self.loss), [self.moments(view) for view in points.views]
-        return [
-            Scores(weight, float(loss), float(mean[-1]), float(weight * variance[-1]))
-            for (weight, mean, variance), loss in zip(labels, sums.loss, strict=True)
-        ]
+    @abstractmethod
+    def covariance(self, view: View) -> Matrix | None:
+        """Of the features, or None if that costs more than it could save a solver."""
+
+    @abstractmethod
+    def factor(self, view: View, intercept: bool) -> Matrix | None:
+        """The square triangular factor of [X t], centred if there is an intercept, or None if it has none."""
+
+    @abstractmethod
+    def add_views(self, views: Sequence[View]) -> None:
+        """Get ready to score views that its Needs didn't name."""
 
     @property
     def width(self) -> int:
         return len(self.origin) - 1
+
+    @property
+    def singular(self) -> float:
+        return SINGULAR if self.numeric == self.width else SINGULAR_WITH_SUMS
+
+    def is_constant(self, moments: Moments) -> Mask:
+        return np.asarray(moments.variance <= (CONSTANT * (moments.mean + self.origin)) ** 2)
 
     def spread_out(self, w: Vector) -> Vector:
         """Coefficients for all columns, from those of the active ones."""
@@ -87,9 +125,9 @@ class Engine(ABC):
         """In the input's own units, from the margin (x - origin).w + b."""
         return float(b + self.origin[-1] - self.origin[:-1] @ w)
 
-    def plain_objective(self, penalty: Vector | float, view: View) -> Objective:
+    def plain_objective(self, reg_param: float, view: View) -> Objective:
         """The objective without an intercept, in the input's own units."""
-        return Objective(view, penalty, anchor=-self.origin[:-1], base=-self.origin[-1])
+        return Objective(view, Penalty(reg_param), Coordinates(-self.origin[:-1], -self.origin[-1]))
 
     def evaluate(self, objectives: Sequence[Objective], vs: Sequence[Vector]) -> list[Evaluation | None]:
         return evaluate(partial(self.sums, loss=self.loss), objectives, vs)
@@ -104,16 +142,16 @@ class Engine(ABC):
         )
         return int(np.clip(RUN_BUDGET_BYTES // run_bytes, 1, MAX_RUNS_AT_ONCE))
 
-    def drive(self, runs: Sequence[Run], vectors: int) -> None:
-        lock_step(runs, self.evaluate, self.runs_at_once(vectors))
+    def drive(self, runs: Sequence[Run]) -> None:
+        lock_step(runs, self.evaluate)
 
     def hessian_times(self, objective: Objective, vs: Sequence[Vector]) -> list[Vector]:
         """Products with the Hessian that `objective` has under squared loss, from one pass."""
-        homogeneous = [replace(objective, base=0.0)] * len(vs)
-        return [answer[1] for answer in evaluate(partial(self.sums, loss=SPREAD), homogeneous, vs) if answer]
+        homogeneous = [replace(objective, coordinates=replace(objective.coordinates, base=0.0))] * len(vs)
+        return [answer[1] for answer in evaluate(partial(self.sums, loss=Spread()), homogeneous, vs) if answer]
 
     def top_curvature(self, objective: Objective) -> float:
-        return largest_eigenvalue(lambda v: self.hessian_times(objective, [v])[0], objective.size) or 1.0
+        return largest_eigenvalue(lambda v: self.hessian_times(objective, [v])[0], objective.coordinates.size) or 1.0
 
 
 def require_rows(tally: Tally, name: str) -> None:

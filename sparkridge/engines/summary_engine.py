@@ -2,126 +2,140 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
-from sparkridge.engines.engine import Engine, Needs, require_finite, require_rows
+from sparkridge.engines.engine import Engine, Needs, Source, require_finite, require_rows
 from sparkridge.errors import option, require
-from sparkridge.numerics.block import Block, Matrix, Vector
-from sparkridge.numerics.closed_form import solve_ridge
+from sparkridge.numerics.compact import Mapped
+from sparkridge.numerics.design import Matrix
+from sparkridge.numerics.factors import factor_of
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import merge_dicts
+from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.subsets import Mask, masks
 from sparkridge.numerics.summary import Summarizer, Summary
 from sparkridge.numerics.sums import Candidates, LossSums, Moments, View
 from sparkridge.numerics.tally import Tally
 from sparkridge.readers.table import Layout
-from sparkridge.runtime.dataset import Blocks
 
-MAX_SUMMARY_BYTES = 2**31
+MAX_SUMMARY_BYTES = 12 * 2**30
 TALLY = "tally"
-
-# Yields each block under each feature map: the map's number, the mapped block, and a share of the tally.
-Mapped = Callable[[Iterator[Any]], Iterable[tuple[int, Block, Tally]]]
 
 
 def groups_of(views: Iterable[View]) -> list[View]:
-    """The disjoint pieces that views are made of: folds are summarized once, and merged into training sets."""
-    return list(dict.fromkeys(View(part, view.feature_map) for view in views for part in view.rows.groups()))
+    """The disjoint groups that views are made of: folds are summarized once, and merged into training sets."""
+    return list(dict.fromkeys(View(group, view.feature_map) for view in views for group in view.rows.groups()))
 
 
-def summary_bytes(needs: Needs, width: int) -> int:
-    return 8 * (width + 2) ** 2 * len(groups_of(needs.views))
+def summary_bytes(views: Iterable[View], width: int) -> int:
+    """A process's peak: for each group a buffer, a product and a result, and a few matrices to work in."""
+    return 8 * (width + 2) ** 2 * (5 * len(groups_of(views)) + 5)
 
 
-def _summarize(mapped: Mapped, parts: list[View], width: int, blocks: Iterator[Any]) -> dict[Any, Any]:
-    summarizers: dict[View, Summarizer] = defaultdict(lambda: Summarizer(width))
+def _summarize(groups: list[View], numeric: int, levels: int, blocks: Iterable[Mapped]) -> dict[Any, Any]:
+    summarizers: dict[View, Summarizer] = defaultdict(lambda: Summarizer(numeric, levels))
     total = Tally()
     with np.errstate(over="ignore", invalid="ignore"):  # The engine reports an overflow.
-        for feature_map, block, tally in mapped(blocks):
+        for feature_map, block, tally in blocks:
             total += tally
-            for rows, mask in masks(
-                (part.rows for part in parts if part.feature_map == feature_map), block.positions
-            ).items():
+            wanted = (group.rows for group in groups if group.feature_map == feature_map)
+            for rows, mask in masks(wanted, block.positions).items():
                 summarizers[View(rows, feature_map)].add(block, mask)
-        summaries = {part: summary for part in list(summarizers) if (summary := summarizers.pop(part).finish())}
+        summaries = {group: summary for group in list(summarizers) if (summary := summarizers.pop(group).finish())}
     return {TALLY: total, **summaries}
+
+
+def _summaries(source: Source, views: Sequence[View], numeric: int, width: int) -> dict[Any, Any]:
+    groups = groups_of(views)
+    task = partial(_summarize, groups, numeric, width - numeric)
+    return source.aggregate(task, merge_dicts, 8 * (width + 2) ** 2 * len(groups))
 
 
 @dataclass
 class SummaryEngine(Engine):
-    name = "summary"
-    parts: dict[View, Summary]
+    name, takes_passes = "summary", False
+    summaries: dict[View, Summary]
     _factors: dict[View, Matrix] = field(default_factory=dict)
 
     @classmethod
     def read(
-        cls, blocks: Blocks, mapped: Mapped, needs: Needs, layout: Layout, active: Mask, name: str
+        cls, source: Source, needs: Needs, layout: Layout, active: Mask, numeric: int, name: str
     ) -> "SummaryEngine":
         width = int(active.sum())
-        size = summary_bytes(needs, width)
+        size = summary_bytes(needs.views, width)
         require(
             size <= MAX_SUMMARY_BYTES,
             f"the closed form needs {size / 2**30:,.1f} GB of factors for {width:,} features; the limit is "
             f"{MAX_SUMMARY_BYTES >> 30} GB. Leave {option('solver')} and {option('engine')} on auto",
         )
-        parts = blocks.aggregate(partial(_summarize, mapped, groups_of(needs.views), width), merge_dicts, size)
-        tally = parts.pop(TALLY)
+        summaries = _summaries(source, needs.views, numeric, width)
+        tally = summaries.pop(TALLY)
         require_rows(tally, name)
         with np.errstate(over="ignore"):
-            require_finite(
-                np.array([np.square(part.factor).sum() + part.origin @ part.origin for part in parts.values()]), name
-            )
-        return cls(layout, needs.loss, tally, active, parts[min(parts, key=repr)].origin, parts)
+            squares = [np.linalg.norm(one.factor) ** 2 + one.origin @ one.origin for one in summaries.values()]
+        require_finite(np.array(squares), name)
+        origin = np.insert(summaries[min(summaries, key=repr)].origin, -1, np.zeros(width - numeric))
+        return cls(layout, needs.loss, tally, active, numeric, origin, source._replace(origin=origin), summaries)
 
-    def factor(self, view: View) -> Matrix:
+    def add_views(self, views: Sequence[View]) -> None:
+        found = _summaries(self.source, views, self.numeric, self.width)
+        del found[TALLY]
+        self.summaries |= found
+
+    def _whole_factor(self, view: View) -> Matrix:
         """R of the view's [1, (X t) - origin]. It is zero if the view is empty."""
         if view not in self._factors:
-            summaries = [self.parts[part] for part in groups_of([view]) if part in self.parts]
-            empty = Summary(self.origin, np.zeros((self.width + 2, self.width + 2)))
-            self._factors[view] = reduce(operator.add, summaries or [empty]).moved_to(self.origin).factor
+            summaries = [self.summaries[group] for group in groups_of([view]) if group in self.summaries]
+            factor = np.zeros((self.width + 2, self.width + 2))
+            if summaries:
+                origin = np.delete(self.origin, slice(self.numeric, -1))
+                factor = reduce(operator.add, summaries).moved_to(origin).whole_factor()
+                constant = np.flatnonzero(self.is_constant(_moments(factor)))
+                factor[1:, 1 + constant] = 0
+            self._factors[view] = factor
         return self._factors[view]
 
     def moments(self, view: View) -> Moments:
-        factor = self.factor(view)
-        weight = factor[0, 0] ** 2
-        if not weight:
-            return Moments(0.0, factor[0, 1:], factor[0, 1:])
-        return Moments(weight, factor[0, 1:] / factor[0, 0], np.square(factor[1:, 1:]).sum(axis=0) / weight)
+        return _moments(self._whole_factor(view))
 
     def covariance(self, view: View) -> Matrix:
-        factor = self.factor(view)
+        factor = self._whole_factor(view)
         return factor[1:, 1:-1].T @ factor[1:, 1:-1] / factor[0, 0] ** 2
 
-    def sums(self, points: Candidates, loss: Loss) -> LossSums:
+    def factor(self, view: View, intercept: bool) -> Matrix:
+        factor = self._whole_factor(view)
+        return factor[1:, 1:] if intercept else factor_of(factor[:, 1:] + np.outer(factor[:, 0], self.origin))
+
+    def sums(self, candidates: Candidates, loss: Loss) -> LossSums:
         """The factor is itself a small block, whose first column stands for the ones."""
-        sums = LossSums.zeros(points)
+        sums = LossSums.zeros(candidates)
         askers = defaultdict(list)
-        for i, view in enumerate(points.views):
+        for i, view in enumerate(candidates.views):
             askers[view].append(i)
         for view, mine in askers.items():
-            factor = self.factor(view)
+            factor = self._whole_factor(view)
             ones, x, t = factor[:, 0], factor[:, 1:-1], factor[:, -1]
-            value, slope = loss.value_and_slope(points.w[mine] @ x.T + np.outer(points.b[mine], ones), t)
+            value, slope = loss.value_and_slope(candidates.w[mine] @ x.T + np.outer(candidates.b[mine], ones), t)
             sums.weight[mine], sums.loss[mine] = ones[0] ** 2, value.sum(axis=1)
             sums.gradient[mine], sums.slope[mine] = slope @ x, slope @ ones
         return sums
 
-    def design_factor(self, view: View, intercept: bool) -> Matrix:
-        """The square triangular factor of [X t], centred if there is an intercept."""
-        if intercept:
-            return self.factor(view)[1:, 1:]
-        uncentred = Summary(self.origin, self.factor(view)).moved_to(np.zeros_like(self.origin)).factor
-        return linalg.qr(uncentred[:, 1:], mode="r")[0][:-1]
+    def scores(self, candidates: Candidates, in_full: bool = True) -> list[Scores]:
+        labels = {view: self.moments(view) for view in set(candidates.views)}
+        losses = self.sums(candidates, self.loss).loss
+        return [
+            Scores(weight, float(loss), float(mean[-1]), float(weight * variance[-1]))
+            for (weight, mean, variance), loss in zip(map(labels.__getitem__, candidates.views), losses, strict=True)
+        ]
 
-    def solve(
-        self, view: View, intercept: bool, scale: Vector, reg_params: Iterable[float]
-    ) -> Iterator[tuple[Vector, int]]:
-        """For each lambda, the exact coefficients under the penalty lambda/2 * |scale * w|^2, and the rank."""
-        factor, weight = self.design_factor(view, intercept), self.factor(view)[0, 0] ** 2
-        return (solve_ridge(factor, weight * reg_param * scale**2, scale) for reg_param in reg_params)
+
+def _moments(factor: Matrix) -> Moments:
+    if not (weight := factor[0, 0] ** 2):
+        return Moments(0.0, factor[0, 1:], factor[0, 1:])
+    centred = factor[1:, 1:]
+    return Moments(weight, factor[0, 1:] / factor[0, 0], np.einsum("ij,ij->j", centred, centred) / weight)

@@ -1,16 +1,19 @@
 """Open data in the layout that a model was trained in."""
 
 import operator
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from sparkridge.errors import option, require
+from sparkridge.errors import UnseenLevelWarning, option, require
 from sparkridge.numerics.block import Block
 from sparkridge.options import Applying
+from sparkridge.readers.levels import LevelCounts
 from sparkridge.readers.matching import match_columns
-from sparkridge.readers.table import Layout
+from sparkridge.readers.table import Layout, listed
+from sparkridge.report.summary_of_fit import counted
 from sparkridge.runtime.dataset import Dataset
 from sparkridge.runtime.opening import open_dataset
 
@@ -26,6 +29,19 @@ def open_matched(
         yield dataset.read_as(layout)
 
 
+def with_labels(dataset: Dataset, label: str | None) -> Dataset:
+    """For measuring a model, which needs each row's label, and treats its gaps as training did."""
+    require(dataset.layout.label, f"{dataset.table.name} has no label column {label!r}, so it can't be a test set")
+    return dataset.read_as(replace(dataset.layout, scoring=False))
+
+
+def warn_of_unseen(unseen: Mapping[str, LevelCounts]) -> None:
+    for name, found in unseen.items():
+        some = listed([repr(level[:40]) for level, _ in found.counts.most_common()], 5)
+        message = f"column {name!r} has {counted(found.rows, 'cell')} with a level that training didn't see: {some}"
+        warnings.warn(message, UnseenLevelWarning, stacklevel=4)
+
+
 def _index_base(dataset: Dataset, width: int) -> int:
     """A model from other data doesn't know where a LIBSVM file starts to count, so only an index at an end tells."""
     indexed = tuple(column for column in dataset.table.columns if column.width is None)
@@ -39,4 +55,4 @@ def _index_base(dataset: Dataset, width: int) -> int:
 
 
 def _extreme_indices(blocks: Iterator[Block]) -> set[int]:
-    return {int(end) for block in blocks if block.x.nnz for end in (block.x.indices.min(), block.x.indices.max())}
+    return {int(end) for block in blocks if (x := block.design.x).nnz for end in (x.indices.min(), x.indices.max())}

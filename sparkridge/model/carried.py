@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkridge.readers import cells, numerals
+from sparkridge.readers.numerals import Marks
 from sparkridge.readers.roles import choose_marks, find
-from sparkridge.readers.table import Marks
 from sparkridge.runtime.dataset import Dataset
 from sparkridge.runtime.survey import survey
 
@@ -64,6 +64,7 @@ def _seen(values: Any) -> _Seen:
 
 
 def _measure(texts: dict[str, Marks], name: str, values: Any) -> _Types | _Seen:
+    values = cells.plain(values)
     return _allowed(texts[name], values) if name in texts else _seen(values)
 
 

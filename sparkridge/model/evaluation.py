@@ -2,47 +2,51 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sparkridge.errors import require
-from sparkridge.model.linear import Model
+from sparkridge.model.applying import warn_of_unseen
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.losses import LOSSES
-from sparkridge.numerics.merging import merge_dicts
+from sparkridge.numerics.merging import Keyed, merge_dicts
 from sparkridge.numerics.scores import RowSample, Scores
 from sparkridge.numerics.subsets import Rows
+from sparkridge.report.shape import Metrics
 from sparkridge.runtime.dataset import Dataset
 
+if TYPE_CHECKING:
+    from sparkridge.model.linear import Model
 
-def block_scores(model: Model, block: Block, margins: Any) -> Scores:
-    return Scores.of(LOSSES[model.loss], margins, block.t, block.weights)
+COUNTS = ("rows", "dropped_rows", "filled_cells")
 
 
-def _score_each(models: Sequence[Model], blocks: Iterator[Block]) -> dict[Any, Any]:
-    totals: dict[Any, Any] = {"dropped": 0, "filled": 0} | {i: Scores() for i in range(len(models))}
+def _score_each(models: Sequence["Model"], blocks: Iterator[Block]) -> dict[Any, Any]:
+    totals: dict[Any, Any] = {"dropped_rows": 0, "filled_cells": 0, "unseen": Keyed()}
+    totals |= {i: Scores() for i in range(len(models))}
     for block in blocks:
-        scores = {i: block_scores(model, block, model.margins(block)) for i, model in enumerate(models)}
-        totals = merge_dicts(totals, {"dropped": block.dropped, "filled": block.filled} | scores)
+        scores = {i: LOSSES[m.loss].scores(m.margins(block), block.t, block.weights) for i, m in enumerate(models)}
+        counts = {"dropped_rows": block.dropped, "filled_cells": block.filled, "unseen": Keyed(block.unseen)}
+        totals = merge_dicts(totals, counts | scores)
     return totals
 
 
-def score(models: Sequence[Model], dataset: Dataset) -> list[dict[str, Any]]:
-    """Each model's metrics on the data set, from one pass."""
+def evaluate(models: Sequence["Model"], dataset: Dataset) -> list[Metrics]:
+    """Each model's metrics on the data set, with COUNTS, from one pass."""
     totals = dataset.aggregate(partial(_score_each, models), merge_dicts)
     require(totals[0].weight, f"{dataset.table.name} has no rows to test on")
-    counts = {"dropped_rows": totals["dropped"], "filled_cells": totals["filled"]}
-    return [metrics(model, totals[i]) | counts for i, model in enumerate(models)]
+    warn_of_unseen(totals["unseen"])
+    return [metrics(model, totals[i]) | {key: totals[key] for key in COUNTS[1:]} for i, model in enumerate(models)]
 
 
-def metrics(model: Model, scores: Scores) -> dict[str, Any]:
+def metrics(model: "Model", scores: Scores) -> Metrics:
     loss = LOSSES[model.loss]
-    baseline = scores.baseline_loss(loss, model.report.get("label_mean", scores.label_mean))
-    return {"rows": scores.rows} | scores.metrics(loss, baseline)
+    baseline = loss.baseline_loss(scores, model.report.get("label_mean", scores.label_mean))
+    return {"rows": scores.rows} | loss.metrics(scores, baseline)
 
 
-def _sample(judged: Sequence[tuple[Rows, Model]], blocks: Iterator[Block]) -> RowSample:
+def _sample(judged: Sequence[tuple[Rows, "Model"]], blocks: Iterator[Block]) -> RowSample:
     sample = RowSample.of(np.empty(0, int), np.empty((0, 2)))
     for block in blocks:
         for rows, model in judged:
@@ -51,7 +55,7 @@ def _sample(judged: Sequence[tuple[Rows, Model]], blocks: Iterator[Block]) -> Ro
     return sample
 
 
-def sample_predictions(judged: Sequence[tuple[Rows, Model]], dataset: Dataset) -> dict[str, list[float]]:
+def sample_predictions(judged: Sequence[tuple[Rows, "Model"]], dataset: Dataset) -> dict[str, list[float]]:
     """Labels and predictions for a sample of the rows, each from the model that is paired with it."""
     actual, predicted = dataset.aggregate(partial(_sample, judged)).values.T
     return {"actual": actual.tolist(), "predicted": predicted.tolist()}

@@ -1,51 +1,125 @@
-"""Coefficients, together with everything needed to apply them to new data."""
+"""Coefficients, together with everything needed to read them and to apply them to new data."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sparkridge.locations import PathLike
-from sparkridge.model import model_file
-from sparkridge.model.applying import open_matched
-from sparkridge.numerics.block import Block, Vector
-from sparkridge.numerics.features import FeatureMap, product_factors
+from sparkridge.model import evaluation, model_file
+from sparkridge.model.applying import open_matched, warn_of_unseen, with_labels
+from sparkridge.model.terms import INTERCEPT, Inference, Names
+from sparkridge.numerics.block import Block
+from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.losses import LOSSES
-from sparkridge.options import Applying
+from sparkridge.numerics.merging import merge_dicts
+from sparkridge.numerics.subsets import Indices
+from sparkridge.optimize.driver import Vector
+from sparkridge.options import Applying, Options
 from sparkridge.readers.table import Layout
-from sparkridge.runtime.opening import is_spark_object
+from sparkridge.report import notebook, summary_of_fit, terminal
+from sparkridge.report.shape import Metrics, Report, Terms
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+TERMS_SHOWN = 30  # A longer table is shown by its largest effects.
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Coefficients are in the input's own units: the numeric features, their products, then the hash buckets."""
+    """Coefficients are in the input's own units: numeric features, their products, levels, then hash buckets."""
 
     coefficients: Vector
     intercept: float
     layout: Layout = field(repr=False)
     feature_map: FeatureMap = field(repr=False)
     unnamed_columns: int | None = field(repr=False)  # How many columns the training data had, if it had no header.
-    loss: str = "squared"
+    loss: str = Options.loss
     reg_param: float = 0.0
-    report: dict[str, Any] = field(default_factory=dict, repr=False)
+    report: Report = field(default_factory=Report, repr=False)
+    inference: Inference | None = field(default=None, repr=False)
 
     def feature_name(self, index: int) -> str:
-        inputs = self.layout.width or 0
-        numeric = self.feature_map.width(inputs)
-        if index >= numeric:
-            return f"hash bucket {index - numeric}"
-        if index >= inputs:
-            return " * ".join(map(self.feature_name, product_factors(index - inputs, inputs)))
-        column, offset = self.layout.column_at(index)
-        return f"{column.name}[{offset}]" if column.kind == "vector" else column.name
+        return next(Names(self.layout, self.feature_map)(np.array([index])))
 
-    @property
+    @cached_property
     def feature_names(self) -> list[str]:
-        return [self.feature_name(index) for index in range(len(self.coefficients))]
+        return list(Names(self.layout, self.feature_map)(np.arange(len(self.coefficients))))
+
+    def table(self) -> "DataFrame":
+        """Each term's `estimate`, and with lambda 0 its standard error, test, 95% interval and any note."""
+        import pandas as pd
+
+        terms = self.terms()
+        return pd.DataFrame(terms.columns, pd.Index(terms.names, name="term"))
+
+    def terms(self, indices: Indices | None = None, with_intercept: bool = True) -> Terms:
+        """The table's rows for the coefficients at `indices`, or for all."""
+        names = self.feature_names if indices is None else list(Names(self.layout, self.feature_map)(indices))
+        numbers = np.append(0, 1 + (np.arange(len(names)) if indices is None else indices))
+        estimates = np.append(self.intercept, self.coefficients[numbers[1:] - 1])
+        has_intercept = self.report.get("has_intercept", bool(self.intercept))
+        shown = slice(not (has_intercept and with_intercept), None)
+        columns = (
+            self.inference.columns(numbers[shown], estimates[shown])
+            if self.inference
+            else {"estimate": estimates[shown]}
+        )
+        return Terms([INTERCEPT, *names][shown], columns, len(self.coefficients) + has_intercept)
+
+    def _largest_terms(self, with_intercept: bool) -> Terms:
+        effects, indices = [effect for effect in self.report["largest_coefficients"] if effect["coefficient"]], []
+        for effect in effects:  # A hash bucket is named after a category in it, so the value is the key.
+            equal = np.flatnonzero(self.coefficients == effect["coefficient"])
+            names = self.terms(equal, with_intercept=False).names
+            indices.append(equal[names.index(effect["name"]) if effect["name"] in names else 0])
+        terms = self.terms(np.array(indices, int), with_intercept)
+        terms.names[len(terms.names) - len(effects) :] = [effect["name"] for effect in effects]
+        return terms
+
+    def _shown(self, most: int) -> tuple[Report, Terms, list[str]]:
+        notes = self.inference.notes if self.inference else {}
+        noted: dict[str, list[str]] = {}
+        numbers = np.array(sorted(notes), int)
+        names = [INTERCEPT] * (0 in notes) + self.terms(numbers[numbers > 0] - 1, with_intercept=False).names
+        for number, name in zip(numbers.tolist(), names, strict=True):
+            noted.setdefault(notes[number], []).append(name)
+        has_errors = self.inference.dispersion is not None if self.inference else None
+        terms = self.terms() if len(self.coefficients) < most else self._largest_terms(with_intercept=True)
+        return self.report, terms, summary_of_fit.remarks(self.report, noted, has_errors)
+
+    def summary(self, most: int = TERMS_SHOWN, where_all: str = "table() has all") -> str:
+        """What `sparkridge fit` prints. A table of over `most` terms is cut to its largest effects."""
+        return terminal.fit_text(*self._shown(most), where_all)
+
+    def _repr_html_(self) -> str:
+        return notebook.fit_html(*self._shown(2 * TERMS_SHOWN))
+
+    def plot(self) -> "Figure":
+        """The figure of --figure. The coefficient path and predicted against actual need `fit(diagnostics=True)`."""
+        from sparkridge.report.diagnostics import diagnostics_figure
+
+        return diagnostics_figure(self.report, self._largest_terms(with_intercept=False))
+
+    @cached_property
+    def _with_unseen(self) -> Vector:
+        """The coefficients, and then what an unseen level of each category adds."""
+        if not self.layout.categories:
+            return self.coefficients
+        levels = self.coefficients[len(self.coefficients) - self.layout.indicators :]
+        spans = pairwise(self.layout.level_starts)
+        return np.append(
+            self.coefficients, [levels[i:j].mean() if i < j and not self.reg_param else 0 for i, j in spans]
+        )
 
     def margins(self, block: Block) -> Vector:
-        return np.concatenate([piece.x @ self.coefficients for piece in self.feature_map.apply(block)]) + self.intercept
+        pieces = self.feature_map.apply(block)
+        return np.concatenate([piece.design.times(self._with_unseen) for piece in pieces]) + self.intercept
 
     def predictions(self, block: Block) -> Vector:
         return np.asarray(LOSSES[self.loss].prediction(self.margins(block)))
@@ -57,12 +131,24 @@ class Model:
         `reading` takes `missing`, `header`, `separator`, `decimal`, `encoding` and `index_base`, as `fit` does.
         """
         with open_matched(data, self.layout, self.unnamed_columns, Applying(**reading)) as dataset:
-            if is_spark_object(data):
-                return dataset.with_predictions(self.predictions)  # type: ignore[attr-defined]
-            return np.concatenate([np.empty(0), *dataset.stream(partial(map, self.predictions))])
+            return dataset.with_predictions(self._predict_blocks, warn_of_unseen)
+
+    def _predict_blocks(self, blocks: Iterator[Block]) -> Iterator[Any]:
+        """Each block's predictions, and then the unseen levels of them all."""
+        unseen: dict[str, Any] = {}
+        for block in blocks:
+            unseen = merge_dicts(unseen, block.unseen)
+            yield self.predictions(block)
+        yield unseen
+
+    def evaluate(self, data: Any, **reading: Any) -> Metrics:
+        """The metrics of `report["validation"]`, on labelled data. `reading` is as for `predict`, and takes `label`."""
+        with open_matched(data, self.layout, self.unnamed_columns, Applying(**reading)) as dataset:
+            (metrics,) = evaluation.evaluate([self], with_labels(dataset, self.layout.label))
+        return {key: value for key, value in metrics.items() if key not in evaluation.COUNTS}
 
     def save(self, path: PathLike) -> None:
-        model_file.write(path, **vars(self))
+        model_file.write(path, self)
 
 
 def load(path: PathLike) -> Model:

@@ -3,41 +3,53 @@
 import io
 import json
 import zipfile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.locations import Location, PathLike, shown
-from sparkridge.numerics.block import MAX_WIDTH, Vector
+from sparkridge.model.terms import Inference
+from sparkridge.numerics.block import MAX_WIDTH
 from sparkridge.numerics.features import FeatureMap
+from sparkridge.numerics.gaps import Means
 from sparkridge.numerics.losses import LOSSES
 from sparkridge.outputs import atomic
 from sparkridge.readers.filesystems import filesystem_of, reaching
-from sparkridge.readers.table import Column, Layout, Marks
+from sparkridge.readers.levels import Category
+from sparkridge.readers.numerals import Marks
+from sparkridge.readers.table import Column, Layout
 
-FORMAT, VERSION = "sparkridge-model", 1
-_LAYOUT_KEYS = ("label", "weight", "hash_bits", "missing", "index_base")
+if TYPE_CHECKING:
+    from sparkridge.model.linear import Model
+
+FORMAT, VERSION = "sparkridge-model", 2
+_LAYOUT_KEYS = ("label", "weight", "hash_bits", "missing", "index_base", "separator")
 _MODEL_KEYS = ("intercept", "loss", "reg_param", "unnamed_columns", "report")
 
 
-def write(path: PathLike, coefficients: Vector, layout: Layout, feature_map: FeatureMap, **rest: Any) -> None:
+def write(path: PathLike, model: "Model") -> None:
+    layout, means, inference = model.layout, model.feature_map.means, model.inference
     header = {
         "format": FORMAT,
         "version": VERSION,
-        "features": [{"name": column.name, "kind": column.kind, "width": column.width} for column in layout.features],
-        "categorical": layout.categorical,
-        "quadratic": feature_map.quadratic,
-        "separator": layout.separator,
+        "features": [
+            {key: getattr(column, key) for key in ("name", "kind", "width", "names")} for column in layout.features
+        ],
+        "categories": [{"name": category.name, "levels": category.levels} for category in layout.categories],
+        "classes": layout.classes and layout.classes.levels,
+        "quadratic": model.feature_map.quadratic,
         "decimal": None if layout.marks.basis == "usual" else layout.marks.decimal,
+        "inference": inference and {key: getattr(inference, key) for key in ("notes", "freedom", "dispersion")},
         **{key: getattr(layout, key) for key in _LAYOUT_KEYS},
-        **{key: rest[key] for key in _MODEL_KEYS},
+        **{key: getattr(model, key) for key in _MODEL_KEYS},
     }
-    indices = np.flatnonzero(coefficients)
-    means = np.empty(0) if feature_map.means is None else feature_map.means
+    indices = np.flatnonzero(model.coefficients)
+    arrays: dict[str, Any] = {"indices": indices.astype(np.int32), "values": model.coefficients[indices]}
+    arrays |= {"mean_indices": means.columns, "means": means.values} if means else {}
+    arrays |= {"error_terms": inference.terms, "std_errors": inference.std_errors} if inference else {}
     with atomic(path) as scratch, scratch.open("wb") as file:
-        text = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
-        np.savez(file, header=text, indices=indices.astype(np.int32), values=coefficients[indices], means=means)
+        np.savez(file, header=np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8), **arrays)
 
 
 def read(path: PathLike) -> dict[str, Any]:
@@ -61,31 +73,42 @@ def read(path: PathLike) -> dict[str, Any]:
             header["version"] <= VERSION,
             f"{name} has model format {header['version']}, newer than this release's {VERSION}; upgrade sparkridge",
         )
-        return _fields(header, arrays)
+        return _fields(*(_from_version_1(header, arrays) if header["version"] == 1 else (header, arrays)))
     except SparkRidgeError:
         raise
     except Exception as error:  # Damage shows as almost any kind, from zipfile, its codecs, NumPy or JSON.
         raise SparkRidgeError(f"{name} is damaged, or is not a sparkridge model") from error
 
 
-def _fields(header: dict[str, Any], archive: Any) -> dict[str, Any]:
-    categorical = tuple(header["categorical"])
+def _from_version_1(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """It hashed every category, and had a mean for every feature or for none."""
+    categories = [{"name": name, "levels": None} for name in header["categorical"]]
+    features = [column | {"names": ()} for column in header["features"]]
+    unknown = dict.fromkeys(("classes", "decimal", "separator", "inference"))
+    means = {"mean_indices": np.arange(len(arrays["means"]))}
+    return unknown | header | {"categories": categories, "features": features}, arrays | means
+
+
+def _fields(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    categories = tuple(Category(one["name"], one["levels"] and tuple(one["levels"])) for one in header["categories"])
     layout = Layout(
-        tuple(Column(**column) for column in header["features"]),
-        categorical=categorical,
-        hashed_as=categorical,
-        separator=header.get("separator"),
-        marks=Marks(header["decimal"], "told") if header.get("decimal") else Marks(),
-        binary=LOSSES[header["loss"]].name == "logistic",
+        tuple(Column(**column | {"names": tuple(column["names"])}) for column in header["features"]),
+        categorical=tuple(category.name for category in categories),
+        categories=categories,
+        binary=LOSSES[header["loss"]].two_classes,
+        classes=header["classes"] and Category(header["label"], tuple(header["classes"])),
+        marks=Marks(header["decimal"], "told") if header["decimal"] else Marks(),
         **{key: header[key] for key in _LAYOUT_KEYS},
     )
-    means = archive["means"]
-    feature_map = FeatureMap(means if len(means) else None, header["quadratic"])
-    width = layout.design_width(feature_map)
-    if width > MAX_WIDTH or len(means) not in (0, layout.width):
-        raise ValueError("the sizes disagree")
+    means = Means(arrays["mean_indices"], arrays["means"]) if layout.missing == "mean" else None
+    feature_map = FeatureMap(means, header["quadratic"])
+    if (width := layout.design_width(feature_map)) > MAX_WIDTH:
+        raise ValueError("it is too wide")
     coefficients = np.zeros(width)
-    coefficients[archive["indices"]] = archive["values"]
-    return {"coefficients": coefficients, "layout": layout, "feature_map": feature_map} | {
-        key: header[key] for key in _MODEL_KEYS
-    }
+    coefficients[arrays["indices"]] = arrays["values"]
+    inference = None
+    if noted := header["inference"]:
+        notes = {int(term): note for term, note in noted["notes"].items()}
+        inference = Inference(arrays["error_terms"], arrays["std_errors"], notes, noted["freedom"], noted["dispersion"])
+    own = {"coefficients": coefficients, "layout": layout, "feature_map": feature_map, "inference": inference}
+    return own | {key: header[key] for key in _MODEL_KEYS}

@@ -7,16 +7,18 @@ import numpy as np
 from scipy import sparse
 
 from sparkridge.errors import require
-from sparkridge.numerics.block import Block, Matrix, Vector, block_rows, csr, entries, side_by_side, with_values
+from sparkridge.numerics.block import Block, block_rows
+from sparkridge.numerics.design import Matrix, csr, side_by_side
+from sparkridge.numerics.gaps import Means
 
 MAX_QUADRATIC_WIDTH = 2**19
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureMap:
-    """Fill gaps with `means`, append pairwise products, then append the hashed indicators."""
+    """Fill gaps with `means`, and append pairwise products to the numeric columns."""
 
-    means: Vector | None = None
+    means: Means | None = None
     quadratic: bool = False
 
     def width(self, inputs: int) -> int:
@@ -32,18 +34,13 @@ class FeatureMap:
 
     def apply(self, block: Block) -> Iterator[Block]:
         """The mapped rows, in pieces small enough that an expansion never multiplies the memory in use."""
-        size = block_rows(self.width(block.x.shape[1])) if self.quadratic else max(len(block), 1)
+        size = block_rows(self.width(block.design.numeric)) if self.quadratic else max(len(block), 1)
         for start in range(0, max(len(block), 1), size):
             piece = block if size >= len(block) else block.take(slice(start, start + size))
-            x = self._fill(piece.x) if piece.filled else piece.x
-            parts = [x, _products(x) if self.quadratic else None, piece.hashed]
-            yield replace(piece, x=side_by_side([part for part in parts if part is not None]), hashed=None)
-
-    def _fill(self, x: Matrix) -> Matrix:
-        if self.means is None:
-            return x
-        means = self.means[x.indices] if sparse.issparse(x) else self.means
-        return with_values(x, np.where(np.isnan(entries(x)), means, entries(x)))
+            x = self.means.fill(piece.design.x) if piece.filled and self.means else piece.design.x
+            yield replace(
+                piece, design=replace(piece.design, x=side_by_side([x, _products(x)]) if self.quadratic else x)
+            )
 
 
 def _products(x: Matrix) -> Matrix:
@@ -60,9 +57,3 @@ def _products(x: Matrix) -> Matrix:
     i, j = x.indices[left], x.indices[right]
     columns = i * width - i * (i + 1) // 2 + j
     return csr(x.data[left] * x.data[right], columns, starts[x.indptr], width * (width + 1) // 2)
-
-
-def product_factors(index: int, inputs: int) -> tuple[int, int]:
-    """The two inputs behind the product column `index`, counted from the first product."""
-    first, second = np.triu_indices(inputs)
-    return int(first[index]), int(second[index])

@@ -1,71 +1,107 @@
 """The penalized objective, in the coordinates that an optimizer moves in.
 
-    E(w, b) = weighted mean of loss(w.x + b, t) + sum(penalty * w^2) / 2
+    E(w, b) = weighted mean of loss(w.x + b, t) + penalty(w)
 
 Centring and scaling happen here, on the driver's vectors, so the data is never touched and sparse stays sparse.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from sparkridge.numerics.block import Matrix, Vector
+from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.sums import Candidates, LossSums, View
-from sparkridge.optimize.driver import Evaluation
+from sparkridge.optimize.driver import Evaluation, Vector
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
-    """Coordinates v stand for w = unit * (basis @ v), and b = base - anchor.w.
+class Penalty:
+    """reg_param/2 * |scale * w|^2, with the coefficients in `held` kept at 0."""
+
+    reg_param: float = 0.0
+    scale: Vector | float = 1.0
+    held: list[int] = field(default_factory=list)
+
+    @cached_property
+    def curvature(self) -> Vector | float:
+        return self.reg_param * self.scale**2
+
+    def value_and_gradient(self, w: Vector) -> Evaluation:
+        gradient = self.curvature * w
+        return float(gradient @ w / 2), gradient
+
+    def without_held(self, factor: Matrix) -> Matrix:
+        """A factor of [X t] in which the held columns are zero, so that no solution uses them."""
+        if self.held:
+            factor = factor.copy()
+            factor[:, self.held] = 0
+        return factor
+
+
+class Basis(NamedTuple):
+    directions: Matrix
+    inverse: Matrix | None = None  # None if there are fewer directions than coefficients.
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """A solver's vector v stands for w = unit * (basis @ v), and b = base - anchor.w.
 
     With an intercept, v has one more entry, which moves `base` in steps of `intercept_unit`.
     """
 
-    view: View
-    penalty: Vector | float
     anchor: Vector
     base: float
     unit: Vector | float = 1.0
     intercept_unit: float | None = None
-    basis: Matrix | None = None
-    # The root of twice the cost at v = 0: the natural size of both v and its gradient.
-    reach: float = 1.0
+    basis: Basis | None = None
 
     @property
     def size(self) -> int:
-        return (len(self.anchor) if self.basis is None else self.basis.shape[1]) + (self.intercept_unit is not None)
+        return (self.basis.directions.shape[1] if self.basis else len(self.anchor)) + (self.intercept_unit is not None)
 
     def model(self, v: Vector) -> tuple[Vector, float]:
         base = self.base
         if self.intercept_unit is not None:
             v, base = v[:-1], base + self.intercept_unit * v[-1]
-        w = self.unit * (v if self.basis is None else self.basis @ v)
+        w = self.unit * (self.basis.directions @ v if self.basis else v)
         return w, float(base - self.anchor @ w)
 
-    def coordinates(self, w: Vector, b: float) -> Vector:
-        """The inverse of `model`, where any basis is square."""
+    def vector(self, w: Vector, b: float) -> Vector:
+        """The inverse of `model`, or zeros if there is none."""
+        if self.basis and self.basis.inverse is None:
+            return np.zeros(self.size)
         v = np.divide(w, self.unit, out=np.zeros_like(w), where=self.unit != 0)
-        v = v if self.basis is None else np.linalg.solve(self.basis, v)
+        v = self.basis.inverse @ v if self.basis else v
         if self.intercept_unit is None:
             return v
         return np.append(v, (b + self.anchor @ w - self.base) / self.intercept_unit)
 
+    def gradient(self, in_w: Vector, in_b: float) -> Vector:
+        """The gradient in v. `in_w` is used up, since a wide vector is costly to copy."""
+        in_w -= in_b * self.anchor
+        in_w *= self.unit
+        in_v = self.basis.directions.T @ in_w if self.basis else in_w
+        return in_v.copy() if self.intercept_unit is None else np.append(in_v, self.intercept_unit * in_b)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    view: View
+    penalty: Penalty
+    coordinates: Coordinates
+    reach: float = 1.0  # The root of twice the cost at v = 0: the natural size of both v and its gradient.
+
     def evaluation(self, w: Vector, sums: LossSums, i: int) -> Evaluation | None:
-        weight = sums.weight[i]
-        if not weight:
+        if not (weight := sums.weight[i]):
             return None
-        cost = sums.loss[i] / weight + (self.penalty * w) @ w / 2
-        gradient = sums.gradient[i]  # Updated in place, since a wide vector is costly to copy.
-        gradient -= sums.slope[i] * self.anchor
-        gradient /= weight
-        gradient += self.penalty * w
-        gradient *= self.unit
-        if self.basis is not None:
-            gradient = self.basis.T @ gradient
-        if self.intercept_unit is not None:
-            return cost, np.append(gradient, self.intercept_unit * sums.slope[i] / weight)
-        return cost, gradient.copy()
+        penalty, gradient = self.penalty.value_and_gradient(w)
+        sums.gradient[i] /= weight
+        sums.gradient[i] += gradient
+        return sums.loss[i] / weight + penalty, self.coordinates.gradient(sums.gradient[i], sums.slope[i] / weight)
 
 
 def candidates_of(views: Sequence[View], models: Sequence[tuple[Vector, float]]) -> Candidates:
@@ -74,12 +110,11 @@ def candidates_of(views: Sequence[View], models: Sequence[tuple[Vector, float]])
 
 
 def evaluate(
-    sums_at: Callable[[Candidates], LossSums],
-    objectives: Sequence[Objective],
-    vs: Sequence[Vector],
+    sums_at: Callable[[Candidates], LossSums], objectives: Sequence[Objective], vs: Sequence[Vector]
 ) -> list[Evaluation | None]:
     """The cost and gradient of each objective at its v, from one call of `sums_at`. None where a view is empty."""
-    views = [objective.view for objective in objectives]
-    points = candidates_of(views, [objective.model(v) for objective, v in zip(objectives, vs, strict=True)])
-    sums = sums_at(points)
-    return [objective.evaluation(points.w[i], sums, i) for i, objective in enumerate(objectives)]
+    models = [objective.coordinates.model(v) for objective, v in zip(objectives, vs, strict=True)]
+    candidates = candidates_of([objective.view for objective in objectives], models)
+    del models
+    sums = sums_at(candidates)
+    return [objective.evaluation(candidates.w[i], sums, i) for i, objective in enumerate(objectives)]

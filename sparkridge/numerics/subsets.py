@@ -52,9 +52,10 @@ class Rows(NamedTuple):
 
     grouping: Folds | Draw | None = None
     members: tuple[int, ...] = (0,)
+    without: tuple[int, ...] = ()  # The positions of a few rows to leave out.
 
     def groups(self) -> list["Rows"]:
-        return [Rows(self.grouping, (member,)) for member in self.members]
+        return [self._replace(members=(member,)) for member in self.members]
 
 
 ALL_ROWS = Rows()
@@ -68,10 +69,11 @@ def masks(subsets: Iterable[Rows], positions: Indices) -> dict[Rows, Mask | None
     """Which of the rows at `positions` each subset holds. None stands for all of them."""
     distinct = set(subsets)
     groups = {grouping: grouping.groups(positions) for grouping in {rows.grouping for rows in distinct} if grouping}
-    return {rows: _among(groups[rows.grouping], rows.members) if rows.grouping else None for rows in distinct}
+    return {rows: _among(groups[rows.grouping], positions, rows) if rows.grouping else None for rows in distinct}
 
 
-def _among(groups: Indices, members: tuple[int, ...]) -> Mask:
-    chosen = np.zeros(max(members) + 2, bool)
-    chosen[list(members)] = True
-    return chosen.take(groups, mode="clip")
+def _among(groups: Indices, positions: Indices, rows: Rows) -> Mask:
+    chosen = np.zeros(max(rows.members) + 2, bool)
+    chosen[list(rows.members)] = True
+    mask = chosen.take(groups, mode="clip")
+    return mask & ~np.isin(positions, rows.without) if rows.without else mask

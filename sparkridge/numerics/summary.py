@@ -1,57 +1,62 @@
-"""The triangular factor R of [1 X t]: a few rows that have the same residual norms as all the data."""
+"""The summary of some rows: all that squared loss needs of them, in a size that doesn't depend on their number."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import lapack
 
-from sparkridge.numerics.block import Block, Matrix, Vector
+from sparkridge.numerics.block import Block
+from sparkridge.numerics.design import Matrix, dense
+from sparkridge.numerics.factors import stack_factor, with_indicators
 from sparkridge.numerics.subsets import Indices, Mask
+from sparkridge.optimize.driver import Vector
 
 # Gram products are three times cheaper than QR but square the condition number. They are used only while the
 # equilibrated product has no eigenvalue below this, which bounds the relative error near 1e-12.
 SAFE_EIGENVALUE = 1e-4
 
 
-def stack_factor(upper: Matrix, rows: Matrix, triangular: bool = False) -> Matrix:
-    """The triangular factor of the square factor `upper` stacked on `rows`."""
-    size = len(upper)
-    return lapack.dtpqrt(len(rows) if triangular else 0, min(size, 16 if size < 512 else 64), upper, rows)[0]
-
-
 @dataclass(frozen=True)
 class Summary:
-    """`factor` is R of [1, (X t) - origin], each row times the root of its weight.
+    """`factor` is R of Z = [1, (X t) - origin], each row times the root of its weight, for the numeric columns X.
 
     Measuring from an origin among the data keeps every digit of a column with a large offset, and leaves a
-    constant column exactly zero. `factor[1:, 1:]` is the factor of the centred data.
+    constant column exactly zero. `cross` and `pairs` are the products C'Z and C'C with the indicators C.
     """
 
     origin: Vector
     factor: Matrix
+    cross: Matrix
+    pairs: Matrix
 
     def moved_to(self, origin: Vector) -> "Summary":
-        factor = self.factor.copy(order="F")
-        factor[0, 1:] += factor[0, 0] * (self.origin - origin)
-        return Summary(origin, factor)
+        factor, cross, shift = self.factor.copy(order="F"), self.cross.copy(), self.origin - origin
+        factor[0, 1:] += factor[0, 0] * shift
+        cross[:, 1:] += cross[:, :1] * shift
+        return Summary(origin, factor, cross, self.pairs)
 
     def __add__(self, other: "Summary") -> "Summary":
-        return Summary(self.origin, stack_factor(self.factor, other.moved_to(self.origin).factor, triangular=True))
+        other = other.moved_to(self.origin)
+        factor = stack_factor(self.factor, other.factor, triangular=True)
+        return Summary(self.origin, factor, self.cross + other.cross, self.pairs + other.pairs)
+
+    def whole_factor(self) -> Matrix:
+        """R of [1 X C t]. Without its first row and column, it is the factor of the centred data."""
+        return with_indicators(self.factor, self.cross, self.pairs) if len(self.pairs) else self.factor
 
 
 class Summarizer:
     """Gathers rows into a buffer, and folds each full buffer into a Gram product or a QR factor."""
 
-    def __init__(self, width: int) -> None:
-        size = width + 2
+    def __init__(self, numeric: int, levels: int) -> None:
+        size = numeric + 2
         self._buffer = np.empty((max(1024 + 2 * size, 2**17 // size), size))
         self._used = 0
         self._origin: Vector | None = None
-        self._factor = np.zeros((size, size), order="F")
+        self._factor: Matrix | None = None
         self._gram: Matrix | None = None
         self._certified = np.zeros(size)  # The Gram product's diagonal when it was last shown to be safe.
         self._gram_is_safe = True
+        self._cross, self._half_pairs = np.zeros((levels, size)), np.zeros((levels, levels))
 
     def add(self, block: Block, mask: Mask | None = None) -> None:
         if block.weight is not None:
@@ -64,14 +69,18 @@ class Summarizer:
             done = end
 
     def _append(self, block: Block, rows: slice | Indices) -> None:
-        x, t = block.x[rows], block.t[rows]
-        x = x.toarray() if sparse.issparse(x) else x
+        design, t = block.design[rows], block.t[rows]
+        x = dense(design.x)
         if self._origin is None:
             self._origin = np.median(np.column_stack([x[:63], t[:63]]), axis=0)
         space = self._buffer[self._used : self._used + len(t)]
         space[:, 0] = 1
         np.subtract(x, self._origin[:-1], out=space[:, 1:-1])
         space[:, -1] = t - self._origin[-1]
+        if design.levels:
+            weights = np.ones(len(t)) if block.weight is None else block.weight[rows]
+            self._cross += design.indicators.T @ (space if block.weight is None else space * weights[:, None])
+            design.add_pairs(weights, self._half_pairs)
         if block.weight is not None:
             space *= np.sqrt(block.weight[rows])[:, None]
         self._used += len(t)
@@ -91,7 +100,9 @@ class Summarizer:
             if self._gram_is_safe:
                 self._gram = gram
                 return
-        self._factor = stack_factor(self._factor, rows)
+        self._factor = stack_factor(
+            np.zeros((rows.shape[1],) * 2, order="F") if self._factor is None else self._factor, rows
+        )
 
     def finish(self) -> Summary | None:
         """The summary, or None if no row had any weight."""
@@ -101,12 +112,12 @@ class Summarizer:
             self._gram_is_safe = False
         if self._used:
             self._flush()
-        if self._gram is None:
-            return Summary(self._origin, self._factor)
-        from_gram = _cholesky(self._gram, 0.0)
-        if self._gram_is_safe:
-            return Summary(self._origin, from_gram)
-        return Summary(self._origin, stack_factor(self._factor, from_gram, triangular=True))
+        del self._buffer
+        factor = self._factor
+        if self._gram is not None:
+            from_gram = _cholesky(self._gram, 0.0)
+            factor = from_gram if factor is None else stack_factor(factor, from_gram, triangular=True)
+        return Summary(self._origin, factor, self._cross, self._half_pairs + self._half_pairs.T)
 
 
 def _cholesky(gram: Matrix, margin: float) -> Matrix | None:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from sparkridge.numerics.block import Matrix, Vector, entries, with_values
-from sparkridge.numerics.compact import Compact
+from sparkridge.numerics.block import Block
+from sparkridge.numerics.compact import Compact, Mapped
+from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import Additive
 from sparkridge.numerics.subsets import ALL_ROWS, Rows, masks
+from sparkridge.optimize.driver import Vector
 
 
 class View(NamedTuple):
@@ -31,7 +32,7 @@ class Candidates(NamedTuple):
 
 @dataclass
 class LossSums(Additive):
-    """Weighted sums for each of k points: of 1, of the loss, and of the loss's derivatives in w and in b."""
+    """Weighted sums for each of k candidates: of 1, of the loss, and of the loss's derivatives in w and in b."""
 
     weight: Vector
     loss: Vector
@@ -39,9 +40,9 @@ class LossSums(Additive):
     slope: Vector
 
     @classmethod
-    def zeros(cls, points: Candidates) -> "LossSums":
-        count = len(points.b)
-        return cls(np.zeros(count), np.zeros(count), np.zeros(points.w.shape), np.zeros(count))
+    def zeros(cls, candidates: Candidates) -> "LossSums":
+        count = len(candidates.b)
+        return cls(np.zeros(count), np.zeros(count), np.zeros(candidates.w.shape), np.zeros(count))
 
 
 @dataclass
@@ -80,37 +81,46 @@ def view_weights(block: Compact, views: Sequence[View]) -> tuple[list[int], Matr
     return mine, weights
 
 
-def margins(blocks: Iterable[Compact], points: Candidates) -> Iterator[tuple[Compact, list[int], Matrix, Matrix]]:
-    """For each block: the points that concern it, with a column of row weights and of margins for each."""
+def margins(blocks: Iterable[Compact], candidates: Candidates) -> Iterator[tuple[Compact, list[int], Matrix, Matrix]]:
+    """For each block: the candidates that concern it, with a column of row weights and of margins for each."""
     for block in blocks:
-        mine, weights = view_weights(block, points.views)
+        mine, weights = view_weights(block, candidates.views)
         if mine:
-            w = np.stack([points.w[i].take(block.columns) for i in mine], axis=1)
-            yield block, mine, weights, block.x @ w + points.b[mine]
+            w = np.stack([candidates.w[i].take(block.columns) for i in mine], axis=1)
+            yield block, mine, weights, block.design.times(w) + candidates.b[mine]
 
 
-def loss_sums(blocks: Iterable[Compact], points: Candidates, loss: Loss) -> LossSums:
-    sums = LossSums.zeros(points)
+def loss_sums(blocks: Iterable[Compact], candidates: Candidates, loss: Loss) -> LossSums:
+    sums = LossSums.zeros(candidates)
     with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
-        for block, mine, weights, margin in margins(blocks, points):
+        for block, mine, weights, margin in margins(blocks, candidates):
             value, slope = loss.value_and_slope(margin, block.t[:, None])
             slope = slope * weights
             sums.weight[mine] += weights.sum(axis=0)
             sums.loss[mine] += np.einsum("ij,ij->j", value, weights)
             sums.slope[mine] += slope.sum(axis=0)
-            for i, gradient in zip(mine, (block.x.T @ slope).T, strict=True):
+            for i, gradient in zip(mine, block.design.transposed_times(slope).T, strict=True):
                 np.add.at(sums.gradient[i], block.columns, gradient)
     return sums
 
 
-def gram_sums(blocks: Iterable[Compact], view: View, width: int) -> Matrix:
-    total = np.zeros((width, width))
-    for block in blocks:
-        for weights in view_weights(block, [view])[1].T:
-            rows = block.x * np.sqrt(weights)[:, None]
-            product = rows.T @ rows
-            total[np.ix_(block.columns, block.columns)] += product.toarray() if sparse.issparse(product) else product
-    return total
+def in_view(blocks: Iterable[Mapped], view: View) -> Iterator[Block]:
+    return (block.within(view.rows) for feature_map, block, _ in blocks if feature_map == view.feature_map)
+
+
+class Gram:
+    """The products of the columns of [1 X], each row under a weight."""
+
+    def __init__(self, width: int) -> None:
+        self._weight, self._sums, self._half = 0.0, np.zeros(width), np.zeros((width, width))
+
+    def add(self, block: Block, weights: Vector) -> None:
+        self._weight += weights.sum()
+        self._sums += block.design.transposed_times(weights)
+        block.design.add_curvature(weights, self._half)
+
+    def matrix(self) -> Matrix:
+        return np.block([[self._weight, self._sums], [self._sums[:, None], self._half + self._half.T]])
 
 
 def power_sums(blocks: Iterable[Compact], views: Sequence[View], width: int) -> dict[View, PowerSums]:
@@ -118,7 +128,7 @@ def power_sums(blocks: Iterable[Compact], views: Sequence[View], width: int) -> 
     with np.errstate(over="ignore", invalid="ignore"):  # The engine reports an overflow.
         for block in blocks:
             mine, weights = view_weights(block, views)
-            first, second = block.x.T @ weights, with_values(block.x, entries(block.x) ** 2).T @ weights
+            first, second = block.design.transposed_times(weights), block.design.squared().T @ weights
             columns = np.append(block.columns, width)
             for k, i in enumerate(mine):
                 totals[i].weight += weights[:, k].sum()

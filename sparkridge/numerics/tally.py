@@ -3,10 +3,16 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import sparse
 
-from sparkridge.numerics.block import Block, Vector, entries, with_values
+from sparkridge.numerics.block import Block
+from sparkridge.numerics.design import Matrix
+from sparkridge.numerics.keyed import KeyedSums
 from sparkridge.numerics.merging import Additive, Keyed
-from sparkridge.numerics.subsets import Mask, Rows
+from sparkridge.numerics.subsets import Indices, Rows
+
+# A block doesn't report a column with a smaller share of non-zeros, which keeps the counts short on wide data.
+NOTABLE_SHARE = 0.01
 
 
 @dataclass
@@ -19,36 +25,32 @@ class Tally(Additive):
     minus_ones: int = 0  # Among the labels.
     zeros: int = 0
     fitted_rows: int = 0  # From here on, without the rows that are kept for testing.
-    nonzeros: int = 0
+    weighted_rows: int = 0  # Those whose weight is above zero.
     squared_weight: float = 0.0
+    nonzeros: int = 0
+    column_nonzeros: KeyedSums = field(default_factory=KeyedSums)
     sums: Keyed = field(default_factory=Keyed)  # The blocks' RowSums.
 
     @classmethod
     def of(cls, block: Block, fitted: Rows, count_nonzeros: bool) -> "Tally":
         kept = block.within(fitted)
-        x, weights = kept.x, kept.weights
-        minus_ones, zeros = int(np.sum(block.t == -1)), int(np.sum(block.t == 0))
-        nonzeros = int(np.count_nonzero(entries(x) != 0)) if count_nonzeros else 0
+        weights, minus_ones, zeros = kept.weights, int(np.sum(block.t == -1)), int(np.sum(block.t == 0))
         read = len(block), block.dropped, block.filled, minus_ones, zeros
-        return cls(*read, len(weights), nonzeros, float(weights @ weights), Keyed(block.sums))
+        tally = cls(*read, len(kept), int(np.count_nonzero(weights)), float(weights @ weights), sums=Keyed(block.sums))
+        if count_nonzeros:
+            columns, counts = _nonzeros(kept.design.x)
+            notable = counts >= NOTABLE_SHARE * len(kept)
+            tally.nonzeros, tally.column_nonzeros = int(counts.sum()), KeyedSums(columns[notable], counts[notable])
+        return tally
+
+    @property
+    def dense_columns(self) -> Indices:
+        """Those that are mostly not zero."""
+        return np.asarray(self.column_nonzeros.keys[2 * self.column_nonzeros.sums > self.fitted_rows])
 
 
-@dataclass
-class GapSums(Additive):
-    """For each input column, the weighted sum of the cells that are present, and their weight."""
-
-    total: Vector
-    weight: Vector
-
-    @classmethod
-    def of(cls, block: Block, mask: Mask | None) -> "GapSums":
-        weights = block.weights if mask is None else block.weights * mask
-        values = entries(block.x)
-        gaps = np.isnan(values)
-        missing_weight = with_values(block.x, gaps.astype(float)).T @ weights
-        present = weights.sum() - missing_weight
-        present[present < 1e-12 * missing_weight] = 0
-        return cls(with_values(block.x, np.where(gaps, 0.0, values)).T @ weights, present)
-
-    def means(self) -> Vector:
-        return np.divide(self.total, self.weight, out=np.zeros_like(self.total), where=self.weight > 0)
+def _nonzeros(x: Matrix) -> tuple[Indices, Indices]:
+    if sparse.issparse(x):
+        return np.unique(x.indices if x.data.all() else x.indices[x.data != 0], return_counts=True)
+    is_nonzero = x != 0
+    return np.arange(x.shape[1]), np.full(x.shape[1], len(x)) if is_nonzero.all() else is_nonzero.sum(axis=0)

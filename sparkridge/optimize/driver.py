@@ -1,6 +1,5 @@
 """Advance many optimizer runs in lock-step, so that they share each pass over the data."""
 
-from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -87,15 +86,11 @@ class Run:
 Evaluate = Callable[[list[Any], list[Vector]], Sequence[Evaluation | None]]
 
 
-def lock_step(runs: Sequence[Run], evaluate: Evaluate, at_once: int | None = None) -> None:
-    """Drive `runs` to their ends, `at_once` at a time. `evaluate(objectives, points)` answers a whole round."""
-    waiting = deque(runs)
-    live: list[tuple[Run, Request]] = []
+def lock_step(runs: Sequence[Run], evaluate: Evaluate) -> None:
+    """Drive `runs` to their ends. `evaluate(objectives, points)` answers a whole round."""
     with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
-        while waiting or live:
-            while waiting and len(live) < (at_once or len(runs)):
-                run = waiting.popleft()
-                live.append((run, next(run.optimizer)))
+        live = [(run, next(run.optimizer)) for run in runs]
+        while live:
             live = _round(live, evaluate)
 
 

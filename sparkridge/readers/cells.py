@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkridge.errors import SparkRidgeError
-from sparkridge.numerics.block import Matrix, csr
+from sparkridge.numerics.design import Matrix, csr
 from sparkridge.readers import numerals
-from sparkridge.readers.table import Column, Marks
+from sparkridge.readers.numerals import Marks
+from sparkridge.readers.table import Column
 
 VECTOR_FIELDS = ["type", "size", "indices", "values"]  # How Spark ML stores a vector.
 
@@ -20,7 +21,7 @@ def plain(array: Any) -> Any:
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+        array = plain(array.dictionary).take(array.indices)
     return array.cast(pa.string()) if array.type in (pa.large_string(), pa.string_view()) else array
 
 

@@ -1,6 +1,6 @@
 """Parquet and ORC files. A large Parquet file is split at its row groups."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -24,9 +24,8 @@ def _instant_types(leaves: Any, layout: Layout, own_names: dict[str, str]) -> di
         return {}
     spark_style = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
     # Saved models hashed them as nanoseconds.
-    kinds = dict.fromkeys(layout.categorical, pa.timestamp("ns")) | dict.fromkeys(
-        layout.carry, pa.timestamp("us", "UTC")
-    )
+    kinds = dict.fromkeys([*layout.categorical, *layout.carry], pa.timestamp("us", "UTC"))
+    kinds |= {name: pa.timestamp("ns") for name in layout.hashed if name not in layout.carry}
     return {name: kind for name, kind in kinds.items() if own_names.get(name) in spark_style}
 
 
@@ -46,13 +45,15 @@ class ParquetSplit:
     rows: int | None = None
 
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self, coded: Sequence[str] = ()) -> Iterator[Any]:
         with self.file.open() as stream:
             # Each read from the cloud is a request, so there a row group's columns are fetched together.
             remote = bool(self.file.filesystem.root) and self.file.filesystem.in_tasks
-            yield pq.ParquetFile(
-                stream, buffer_size=0 if remote else 2**20, pre_buffer=remote, coerce_int96_timestamp_unit="us"
-            )
+            options = {"buffer_size": 0 if remote else 2**20, "pre_buffer": remote, "coerce_int96_timestamp_unit": "us"}
+            parquet = pq.ParquetFile(stream, **options)
+            if coded := [name for name in coded if name in parquet.schema_arrow.names]:  # Spares decoding strings.
+                parquet = pq.ParquetFile(stream, metadata=parquet.metadata, read_dictionary=coded, **options)
+            yield parquet
 
     def first_rows(self) -> Any:
         with self._opened() as parquet:
@@ -66,7 +67,7 @@ class ParquetSplit:
             return int(parquet.metadata.num_rows)
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
-        with self._opened() as parquet:
+        with self._opened([*layout.categorical, *layout.carry]) as parquet:
             schema, first = parquet.schema_arrow, self.first_row
             aligned = Alignment(layout, schema.names, self.file, index_columns(schema))
             instants = _instant_types(parquet.schema, layout, aligned.wanted)

@@ -1,5 +1,6 @@
 """Turn a chunk of any format into a validated block. Every rule about bad cells is here."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,11 +9,12 @@ import pyarrow as pa
 from scipy import sparse
 
 from sparkridge.errors import SparkRidgeError, option
-from sparkridge.numerics.block import Block, Matrix, entries, side_by_side, with_values
+from sparkridge.numerics.block import Block
+from sparkridge.numerics.design import Design, Matrix, entries, side_by_side, with_values
 from sparkridge.numerics.subsets import Indices, Mask
 from sparkridge.numerics.totals import RowSums, first_subtotal, totals_error
-from sparkridge.readers import cells, numerals
-from sparkridge.readers.categories import hash_categories
+from sparkridge.readers import cells, hashing, numerals
+from sparkridge.readers.levels import MISSING_LEVEL, LevelCounts, spelled
 from sparkridge.readers.table import Chunk, Column, Doubt, Layout, Split
 
 
@@ -46,7 +48,7 @@ def decode_all(chunks: Iterable[Chunk], layout: Layout, partition: int, position
 def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices, is_first: bool = True) -> Block:
     parts = [_matrix(chunk, layout, column) for column in layout.features]
     x = side_by_side(parts) if parts else np.empty((chunk.rows, 0))
-    t = _numbers(chunk, layout, layout.label).astype(float) if layout.label else np.full(chunk.rows, np.nan)
+    t = _labels(chunk, layout, layout.label) if layout.label else np.full(chunk.rows, np.nan)
     weight = _numbers(chunk, layout, layout.weight).astype(float) if layout.weight else None
     unusable, filled = np.zeros(chunk.rows, bool), 0
 
@@ -68,8 +70,6 @@ def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices, is_
                 unusable |= gaps
     if layout.weight and weight is not None:
         _refuse(chunk, layout.weight, weight, weight < 0, "a weight can't be negative")
-    if layout.binary and layout.label:
-        _refuse(chunk, layout.label, t, (abs(t) > 0) & (abs(t) != 1), "labels must be 0/1, -1/1 or true/false")
 
     if not all_finite and (gaps := ~np.isfinite(entries(x))).any():
         rows, columns = with_values(x, gaps).nonzero()
@@ -80,12 +80,49 @@ def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices, is_
         elif not layout.scoring:
             unusable[rows] = True
 
-    categorical = [_arrow(chunk, name) for name in layout.categorical]
-    commas = layout.marks.decimal != "."
-    hashed = hash_categories(categorical, layout.hashed_as, layout.hash_bits, commas) if categorical else None
+    codes, unseen = _codes(chunk, layout)
+    design = Design(x, codes, layout.indicators + layout.applied * len(layout.categories))
     carried = {name: _arrow(chunk, name) for name in layout.carry}
-    block = Block(x, t, positions, weight, hashed, partition, int(unusable.sum()), filled, carried, sums)
+    block = Block(design, t, positions, weight, partition, int(unusable.sum()), filled, carried, sums, unseen)
     return block.take(~unusable) if block.dropped else block
+
+
+def _labels(chunk: Chunk, layout: Layout, name: str) -> Any:
+    if layout.classes:
+        indices, spellings = spelled(_arrow(chunk, name), name)
+        codes = layout.classes.codes(spellings)
+        is_gap = (codes < 0) & (numerals.are_gaps(spellings) | numerals.matches(spellings, re.escape(MISSING_LEVEL)))
+        for row in np.flatnonzero(((codes < 0) & ~is_gap)[indices])[:1]:
+            raise SparkRidgeError(
+                f"{chunk.locate(int(row))}, column {name!r} holds {cells.quoted(spellings[indices[row]])}, "
+                f"but the labels are {' and '.join(map(repr, layout.classes.levels or ()))}"
+            )
+        return np.where(is_gap, np.nan, codes)[indices]
+    t = _numbers(chunk, layout, name).astype(float)
+    if layout.binary and (others := np.isfinite(t) & (t != 0) & (abs(t) != 1)).any():
+        if layout.guessed:
+            raise Doubt(f"column {name!r} holds labels other than 0 and 1")
+        _refuse(chunk, name, t, others, "labels must be 0/1, -1/1 or true/false")
+    return t
+
+
+def _codes(chunk: Chunk, layout: Layout) -> tuple[Any, dict[str, LevelCounts]]:
+    """Each row's indicator in each category, and the cells that are no level of theirs."""
+    codes, unseen, starts = np.empty((chunk.rows, len(layout.categories)), np.int32), {}, layout.level_starts
+    indicators = layout.indicators
+    for i, (name, category) in enumerate(zip(layout.categorical, layout.categories, strict=True)):
+        if category.levels is None:
+            commas = layout.marks.decimal != "."
+            codes[:, i] = starts[-1] + hashing.buckets(_arrow(chunk, name), category.name, layout.hash_bits, commas)
+            continue
+        indices, spellings = spelled(_arrow(chunk, name), name)
+        own = category.codes(spellings)
+        codes[:, i] = column = np.where(own < 0, indicators + i, starts[i] + own).astype(np.int32).take(indices)
+        if len(rows := np.flatnonzero(column == indicators + i)):
+            if not layout.applied:
+                raise SparkRidgeError(f"{chunk.locate(int(rows[0]))}, column {name!r} changed between two readings")
+            unseen[name] = LevelCounts.of(indices[rows], spellings)
+    return codes, unseen
 
 
 def _is_arrow(values: Any) -> bool:
@@ -96,7 +133,7 @@ def _arrow(chunk: Chunk, name: str) -> Any:
     values = chunk.columns[name]
     if not _is_arrow(values) and values.ndim > 1:
         raise SparkRidgeError(f"column {name!r} holds vectors, which can't be categorical or carried through")
-    return cells.plain(values if _is_arrow(values) else pa.array(values))
+    return values if _is_arrow(values) else pa.array(values)
 
 
 def _numbers(chunk: Chunk, layout: Layout, name: str) -> Any:

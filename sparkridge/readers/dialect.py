@@ -9,7 +9,7 @@ import numpy as np
 from sparkridge.errors import SparkRidgeError, option, require
 from sparkridge.options import Name, Reading
 from sparkridge.readers import numerals
-from sparkridge.readers.records import BLANKS, Records, single_spaced
+from sparkridge.readers.records import BLANKS, Records, single_spaced, with_doubled_quotes
 from sparkridge.readers.table import LABEL, folded
 
 SEPARATORS = (",", ";", "\t", "|", BLANKS)
@@ -41,6 +41,8 @@ class Dialect(NamedTuple):
     preamble: bytes = b""  # The title and the header.
 
     def tidied(self, data: bytes) -> bytes:
+        if b"\\" in data and b'\\"' in data:
+            data = with_doubled_quotes(data, self.separator)
         if self.separator == BLANKS:
             return single_spaced(data)
         opening = rb'(\A|[\r\n%b]) +"' % re.escape(self.separator.encode())

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from sparkridge.errors import SparkRidgeError, option
-from sparkridge.numerics.block import MAX_WIDTH, Matrix, csr
+from sparkridge.numerics.block import MAX_WIDTH
+from sparkridge.numerics.design import Matrix, csr
 from sparkridge.readers.filesystems import File
 from sparkridge.readers.numerals import NUMBER
 from sparkridge.readers.table import FEATURES, LABEL, Chunk, Column, Layout

@@ -28,6 +28,12 @@ def match_columns(table: Table, trained: Layout, unnamed_columns: int | None, op
         categorical = [_required(table, name).name for name in trained.categorical]
         label, weight = label or _optional(table, trained.label), _optional(table, trained.weight)
 
+    for column, own in zip(features, trained.features, strict=False):
+        is_reordered = column.names != own.names and sorted(column.names) == sorted(own.names)
+        require(
+            not is_reordered,
+            f"{table.name}: {column.name} holds {listed(column.names)}, but the model has {listed(own.names)}",
+        )
     has_indices = any(column.width is None for column in features)
     features = [column if column.width else column._replace(width=trained.width) for column in features]
     width = sum(column.width or 0 for column in features)
@@ -46,6 +52,7 @@ def match_columns(table: Table, trained: Layout, unnamed_columns: int | None, op
         carry=tuple(carry),
         missing=options.missing or trained.missing,
         scoring=True,
+        applied=True,
         marks=choose_marks(table, numbers, options.decimal, remembered),
         index_base=index_base if has_indices else None,
         open_ended=trained.index_base is not None,

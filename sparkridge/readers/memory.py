@@ -16,6 +16,7 @@ from sparkridge.readers import cells
 from sparkridge.readers.table import FEATURES, LABEL, SAMPLE_ROWS, SPLIT_BYTES, Chunk, Column, Layout, Table, from_row
 
 WEIGHT = "weight"
+SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 def index_columns(schema: Any) -> list[str]:
@@ -24,11 +25,34 @@ def index_columns(schema: Any) -> list[str]:
     return [name for name in schema.names if name in saved or name.startswith("__index_level_")]
 
 
-def describe_columns(sample: Any, name: str) -> list[Column]:
-    """From the first rows of a typed table."""
-    index, pairs = index_columns(sample.schema), zip(sample.schema.names, sample.columns, strict=True)
-    columns = [cells.describe(column, values, from_row(name, 0)) for column, values in pairs]
-    return [column._replace(origin="index") if column.name in index else column for column in columns]
+def describe_columns(sample: Any, name: str, spark_schema: dict[str, Any] | None = None) -> list[Column]:
+    """From the first rows of a typed table, and what pandas or Spark has noted about its columns."""
+    schema, index = sample.schema, index_columns(sample.schema)
+    spark_schema = spark_schema or json.loads((schema.metadata or {}).get(SPARK_SCHEMA, "{}"))
+    attributes = {
+        field["name"]: field.get("metadata", {}).get("ml_attr", {}) for field in spark_schema.get("fields", ())
+    }
+    noted = (schema.pandas_metadata or {}).get("columns", ())
+    coded = {column.get("field_name") for column in noted if column.get("pandas_type") == "categorical"}
+    columns = []
+    for field, values in zip(schema, sample.columns, strict=True):
+        column = cells.describe(field.name, values, from_row(name, 0))
+        columns.append(
+            column._replace(
+                origin="index" if field.name in index else "file",
+                coded=pa.types.is_dictionary(field.type) or field.name in coded,
+                names=_entry_names(column, attributes.get(field.name, {})),
+            )
+        )
+    return columns
+
+
+def _entry_names(column: Column, attributes: dict[str, Any]) -> tuple[str, ...]:
+    """VectorAssembler notes the columns that a vector was made of."""
+    names = {
+        one["idx"]: one["name"] for group in attributes.get("attrs", {}).values() for one in group if "name" in one
+    }
+    return tuple(names.get(i, f"{column.name}[{i}]") for i in range(column.width or 0)) if names else ()
 
 
 @dataclass(frozen=True)
@@ -71,13 +95,16 @@ def open_memory(data: Any) -> Table:
         cells_per_row = x.nnz // x.shape[0] + 1 if sparse.issparse(x) else x.shape[1]
     rows = x.shape[0]
     for column, values in zip((LABEL, WEIGHT), extras, strict=False):
-        vector = _floats(values, column)
+        is_text = np.asarray(values).dtype.kind in "OUS"
+        vector = np.asarray(values, object) if is_text else _floats(values, column)
         require(
             vector.shape in ((rows,), (rows, 1)),
             f"{name} has {rows:,} rows, but the {column}s' shape is {vector.shape}",
         )
-        columns[column] = vector.ravel()
-        described.append(Column(column))
+        columns[column] = _from_objects(vector.ravel()) if is_text else vector.ravel()
+        described.append(
+            cells.describe(column, columns[column][:SAMPLE_ROWS], from_row(name, 0)) if is_text else Column(column)
+        )
     step = block_rows(cells_per_row)
     per_split = step * max(1, SPLIT_BYTES // (8 * max(cells_per_row, 1) * step))
     splits = [MemorySplit(name, columns, i, min(per_split, rows - i), step) for i in range(0, rows, per_split)]
@@ -101,12 +128,20 @@ def _arrow_table(x: Any, name: str) -> Any:
 def _from_series(series: Any) -> Any:
     if series.dtype == object and len(series) and hasattr(series.iloc[0], "toArray"):  # From Spark's toPandas.
         series = series.map(lambda vector: vector.toArray(), na_action="ignore")
+    is_coded = series.dtype == "category"
     with suppress(pa.ArrowException, TypeError, OverflowError):
-        array = cells.plain(pa.array(series, from_pandas=True))
-        if not isinstance(array.type, pa.BaseExtensionType):
+        array = pa.array(series, from_pandas=True)
+        if not isinstance(array.type.value_type if is_coded else array.type, pa.BaseExtensionType):
             return array
     # Intervals, periods, or numbers mixed with text such as "?".
-    return pa.array(series.map(str, na_action="ignore").astype(object), from_pandas=True)
+    text = pa.array(series.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
+    return text.dictionary_encode() if is_coded else text
+
+
+def _from_objects(values: Any) -> Any:
+    with suppress(pa.ArrowException, TypeError, OverflowError):
+        return pa.array(values, from_pandas=True)
+    return pa.array([None if value is None else str(value) for value in values])
 
 
 def _floats(values: Any, what: str) -> Any:

@@ -3,14 +3,13 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkridge.numerics.merging import Additive
-from sparkridge.readers.table import Marks
 
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 NULLS = [spelling for word in MISSING for spelling in {word, word.upper()}]
@@ -26,6 +25,13 @@ _NUMERAL = "|".join([rf"[+-]?(\d+[.,]?\d*|[.,]\d+){_EXPONENT}", *_GROUPED.values
 
 # More words than this, in number and as a share, make a column text. Fewer are taken for gaps.
 STRAY_WORDS, STRAY_SHARE = 4, 0.1
+
+
+class Marks(NamedTuple):
+    """How numbers are spelled in text."""
+
+    decimal: str | None = "."  # None: either, in a cell where it can't be separating thousands.
+    basis: Literal["usual", "seen", "told"] = "usual"  # 1,500 is read as 1500 only if the mark was told.
 
 
 def matches(text: Any, pattern: str) -> Any:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from sparkridge.errors import SparkRidgeError
-from sparkridge.numerics.block import Block, Matrix, block_rows, csr
+from sparkridge.numerics.block import Block, block_rows
+from sparkridge.numerics.design import Matrix, csr
 from sparkridge.readers.cells import check_sizes
 from sparkridge.readers.table import FEATURES, LABEL, Chunk, Column, Layout, from_row
 
@@ -93,6 +94,6 @@ def point_chunks(points: Iterable[Any], layout: Layout, name: str) -> Iterator[C
 
 def block_points(block: Block) -> Iterator[tuple[Any, float]]:
     """A block's rows as (features, label) pairs."""
-    x = block.x
+    x = block.design.x
     rows = (x[i : i + 1] for i in range(len(block))) if sparse.issparse(x) else np.ascontiguousarray(x, float)
     return zip(rows, block.t.tolist(), strict=True)

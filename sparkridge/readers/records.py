@@ -36,6 +36,19 @@ def single_spaced(data: bytes) -> bytes:
     return codes.tobytes().replace(b"\n ", b"\n").replace(b"\r ", b"\r").removeprefix(b" ")
 
 
+def with_doubled_quotes(data: bytes, separator: str) -> bytes:
+    """Spark and R put a backslash before a quote in a quoted cell. A cell that isn't whole in that style stays."""
+    edge = rb"%b\r\n" % re.escape(separator.encode())
+    cell = rb'(?<![^%b])(?:("(?:[^"\\]|\\.)*+")(?![^%b])|"(?:[^"]|"")*+")' % (edge, edge)
+
+    def doubled(found: re.Match[bytes]) -> bytes:
+        if b'\\"' not in (found[1] or b"")[:-1]:
+            return found[0]
+        return re.sub(rb'\\(["\\])', lambda escaped: escaped[1].replace(b'"', b'""'), found[1])
+
+    return re.sub(cell, doubled, data, flags=re.DOTALL)
+
+
 @dataclass(frozen=True)
 class Records:
     """Rows of any widths. Row i is `widths[i]` of the cells from `starts[i]` on, and begins on line `lines[i]`."""

@@ -6,8 +6,11 @@ from glob import has_magic
 
 from sparkridge.errors import SparkRidgeError, option, require
 from sparkridge.numerics.block import MAX_WIDTH
-from sparkridge.options import ALL_TEXT, Name, Options
-from sparkridge.readers.table import FEATURES, LABEL, Column, Doubt, Layout, Marks, Table, folded, listed
+from sparkridge.numerics.losses import LOSSES
+from sparkridge.options import ALL_TEXT, HASH_BITS, Name, Options
+from sparkridge.readers.levels import Category
+from sparkridge.readers.numerals import Marks
+from sparkridge.readers.table import FEATURES, LABEL, Column, Doubt, Layout, Table, folded, listed
 
 
 def absent(table: Table, what: str) -> SparkRidgeError:
@@ -54,38 +57,48 @@ def _targets(table: Table, options: Options) -> tuple[Column, Column | None]:
 
 
 def kinds_that_matter(table: Table, options: Options) -> list[Column]:
-    """The columns whose role depends on whether they hold numbers: all in use, but for named categories."""
+    """The columns whose role depends on whether they hold numbers: all in use, but for sure categories."""
     targets = _targets(table, options)
     inputs, named_categories = _inputs(table, options, set(targets))
-    return [column for column in (*targets, *inputs) if column and column.name not in named_categories]
+    return [*filter(None, targets), *(c for c in inputs if c.name not in named_categories and not c.coded)]
 
 
 def assign_roles(table: Table, options: Options, guessed: bool = False) -> Layout:
-    """With `guessed`, the columns' kinds come from the first rows, and a Doubt is raised if those don't tell."""
-    label, weight = _targets(table, options)
+    """With `guessed`, the columns' kinds come from the first rows, and a Doubt is raised if those don't tell.
+
+    The categories have no levels yet.
+    """
+    (label, weight), binary = _targets(table, options), LOSSES[options.loss].two_classes
     inputs, numbers = _inputs(table, options, {label, weight})[0], kinds_that_matter(table, options)
     if guessed and not all(column.sure for column in numbers):
         raise Doubt(f"the first rows of {table.name} don't tell numbers from text")
     for role, column in (("label", label), ("weight", weight)):
-        if column and column.kind in ("text", "vector"):
+        if column and (column.kind == "vector" or (column.kind == "text" and not (binary and column is label))):
             held = column.example or f"{table.name}, column {column.name!r} holds vectors"
-            raise SparkRidgeError(f"{held}, but the {role} must be a number")
+            advice = f". For two classes, use {option('loss', 'logistic')}" * (column is label and not binary)
+            raise SparkRidgeError(f"{held}, but the {role} must be a number{advice}")
 
-    in_use = {column.name for column in inputs}
-    categorical = tuple(name for name in select(table, options.categorical) if name in in_use)
-    in_use.difference_update(categorical)
-    features = [column for column in inputs if column.name in in_use]
-    _check_features(table, features, categorical)
+    asked = set(select(table, options.categorical))
+    _check_inputs(table, inputs, asked)
+    is_category = {c.name: c.name in asked or c.coded or c.kind == "text" for c in inputs}
+    features, categorical = (
+        [c for c in inputs if not is_category[c.name]],
+        [c.name for c in inputs if is_category[c.name]],
+    )
+    check_width(sum(column.width or 0 for column in features), table.name)
     return Layout(
-        tuple(Column(c.name, c.kind if c.kind == "vector" else "number", c.width, c.sparse) for c in features),
+        tuple(
+            Column(c.name, c.kind if c.kind == "vector" else "number", c.width, c.sparse, names=c.names)
+            for c in features
+        ),
         label.name,
         weight.name if weight else None,
-        categorical,
-        categorical,
-        options.hash_bits,
+        tuple(categorical),
+        tuple(map(Category, categorical)),
+        options.hash_bits or HASH_BITS,
         missing=options.missing,
-        binary=options.loss == "logistic",
-        marks=choose_marks(table, [column for column in numbers if column.name not in categorical], options.decimal),
+        binary=binary,
+        marks=choose_marks(table, [column for column in numbers if not is_category.get(column.name)], options.decimal),
         separator=table.separator,
         index_base=options.index_base if any(column.width is None for column in features) else None,
         guessed=guessed,
@@ -123,22 +136,14 @@ def choose_marks(table: Table, numbers: Sequence[Column], told: str | None, reme
     return Marks(seen, "seen") if seen else Marks(None if table.separator == ";" else ".")
 
 
-def _check_features(table: Table, features: Sequence[Column], categorical: Sequence[str]) -> None:
-    require(features or categorical, f"{table.name} has no feature columns")
-    for column in features:
+def _check_inputs(table: Table, inputs: Sequence[Column], categorical: set[str]) -> None:
+    require(inputs, f"{table.name} has no feature columns")
+    for column in inputs:
         require(
-            column.origin != "unnamed",
+            column.origin != "unnamed" or column.name in categorical,
             f"{table.name}: column {column.name} has no name in the header, like a saved row index. "
             f"Leave it out with {option('drop', [column.name])}, or name it",
         )
-    if text := [column for column in features if column.kind == "text"]:
-        names = [column.name for column in text]
-        others = f" The text columns are {listed(names)}." if text[1:] else ""
-        raise SparkRidgeError(
-            f"{text[0].example}, which is not a number.{others} Leave it out with {option('drop', names[:1])}, "
-            f"or hash it with {option('categorical', names[:1])}"
-        )
-    check_width(sum(column.width or 0 for column in features), table.name)
 
 
 def check_width(width: int, name: str) -> None:

@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple, Protocol
 
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.numerics.features import FeatureMap
-from sparkridge.options import Options
+from sparkridge.options import HASH_BITS, Options
+from sparkridge.readers.levels import Category
+from sparkridge.readers.numerals import Marks
 
 LABEL, FEATURES, PREDICTION = "label", "features", "prediction"
 SPLIT_BYTES = 2**25
@@ -17,7 +20,7 @@ SAMPLE_ROWS = 200
 
 
 class Doubt(SparkRidgeError):
-    """A cell has contradicted the guess that its column holds numbers, so all cells must be counted."""
+    """A cell has contradicted a guess from the first rows, so all cells must be counted."""
 
 
 class Column(NamedTuple):
@@ -28,17 +31,12 @@ class Column(NamedTuple):
     width: int | None = 1  # None until a LIBSVM file has been read through.
     sparse: bool = False
     example: str = ""  # For text: a cell, and where it is.
+    coded: bool = False  # Its type says that it is a category.
+    names: tuple[str, ...] = ()  # Of a vector's entries, if Spark knows them.
     sure: bool = True  # False if the first rows don't settle the kind.
     commas: int = 0  # How many more of the first cells have a decimal comma than a decimal point.
     # A partition's folder names, a saved pandas index, or a place in the header that has no name.
     origin: Literal["file", "folder", "index", "unnamed"] = "file"
-
-
-class Marks(NamedTuple):
-    """How numbers are spelled in text."""
-
-    decimal: str | None = "."  # None: either, in a cell where it can't be separating thousands.
-    basis: Literal["usual", "seen", "told"] = "usual"  # 1,500 is read as 1500 only if the mark was told.
 
 
 @dataclass(frozen=True)
@@ -49,11 +47,13 @@ class Layout:
     label: str | None = None
     weight: str | None = None
     categorical: tuple[str, ...] = ()
-    hashed_as: tuple[str, ...] = ()  # The categorical columns' names when the model was trained.
-    hash_bits: int = Options.hash_bits
+    categories: tuple[Category, ...] = ()  # For each of those.
+    hash_bits: int = HASH_BITS
     carry: tuple[str, ...] = ()
     missing: str = Options.missing
     binary: bool = False
+    classes: Category | None = None  # The negative and the positive label, unless they are 0 or -1, and 1.
+    applied: bool = False  # This is not the training data, so each category has one more code, for an unseen level.
     scoring: bool = False  # Keeps every row: a gap stays NaN.
     marks: Marks = Marks()  # noqa: RUF009
     separator: str | None = None
@@ -69,7 +69,20 @@ class Layout:
 
     def design_width(self, feature_map: FeatureMap) -> int:
         """The number of coefficients."""
-        return feature_map.width(self.width or 0) + (2**self.hash_bits if self.categorical else 0)
+        return feature_map.width(self.width or 0) + self.indicators
+
+    @property
+    def hashed(self) -> list[str]:
+        return [category.name for category in self.categories if category.levels is None]
+
+    @property
+    def level_starts(self) -> list[int]:
+        """Where each category's levels start among the indicators, and then where the hash buckets do."""
+        return [0, *accumulate(len(category.levels or ()) for category in self.categories)]
+
+    @property
+    def indicators(self) -> int:
+        return self.level_starts[-1] + (2**self.hash_bits if self.hashed else 0)
 
     def column_at(self, index: int) -> tuple[Column, int]:
         """The column behind a numeric feature, and the feature's index in it, counted as the input counts."""
@@ -81,7 +94,7 @@ class Layout:
 
     @property
     def sparse(self) -> bool:
-        return bool(self.categorical) or any(column.sparse for column in self.features)
+        return bool(self.hashed) or any(column.sparse for column in self.features)
 
     @property
     def numeric_names(self) -> list[str]:

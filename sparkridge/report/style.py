@@ -22,8 +22,10 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
 
 
 def panels(count: int, width: float = 5.2) -> tuple[Figure, list[Any]]:
-    figure = Figure(figsize=(width * count, 4), layout="constrained")
-    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    across = count if count < 4 else -(-count // 2)
+    rows = -(-count // across)
+    figure = Figure(figsize=(width * across, 4 * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, across, i + 1) for i in range(count)]
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
         axis.grid(alpha=0.25)

@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from sparkridge.numerics.block import Block
+from sparkridge.numerics.merging import merge_dicts
 from sparkridge.readers.decode import Share
 from sparkridge.readers.table import Layout, Split, Table
 from sparkridge.runtime.progress import Progress
@@ -18,8 +19,10 @@ T = TypeVar("T")
 Task = Callable[[Iterator[Any]], T]
 Merge = Callable[[T, T], T]
 Prepare = Callable[[Iterator[Block]], Iterator[Any]]
+Predict = Task[Iterator[Any]]  # Generates an array for each block, and then a dict of notes.
 
 TASK_BYTES = 2**29
+WORKING_BYTES = 3 * 2**29  # What the tasks of one process may hold at once, unless a single one needs more.
 UNCOUNTED = 2**40  # The positions set aside for rows that were not counted.
 STREAM_BYTES = 2**25  # Of a task's results, held at once.
 
@@ -51,6 +54,17 @@ class Dataset(ABC):
     @abstractmethod
     def stream(self, task: Task[Iterable[T]]) -> Iterator[T]:
         """One pass: all that `task` generates from each worker's blocks, in input order, and little of it in memory."""
+
+    def with_predictions(self, predict: Predict, note: Callable[[Any], None]) -> Any:
+        """The predictions, in the kind of object that the data came as. `note` gets the tasks' notes, merged."""
+        arrays, notes = [np.empty(0)], dict[Any, Any]()
+        for result in self.stream(predict):
+            if isinstance(result, dict):
+                notes = merge_dicts(notes, result)
+            else:
+                arrays.append(result)
+        note(notes)
+        return np.concatenate(arrays)
 
     @abstractmethod
     def stored(self, prepare: Prepare) -> AbstractContextManager[Blocks]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyspark import RDD
 
 from sparkridge.errors import require
-from sparkridge.numerics.block import Block, Vector
+from sparkridge.numerics.block import Block
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.subsets import ALL_ROWS, Rows, masks
 from sparkridge.readers.columnar import FIRST_ROWS
@@ -22,7 +22,7 @@ from sparkridge.readers.filesystems import File, Unreachable
 from sparkridge.readers.memory import describe_columns
 from sparkridge.readers.points import describe_point, point_chunks
 from sparkridge.readers.table import PREDICTION, Chunk, Layout, Split, Table, require_distinct
-from sparkridge.runtime.dataset import plan_shares, rows_in
+from sparkridge.runtime.dataset import Predict, plan_shares, rows_in
 from sparkridge.runtime.session import run_job, spark_errors
 from sparkridge.runtime.spark import SparkDataset
 from sparkridge.runtime.spark_blocks import partition_number
@@ -99,8 +99,10 @@ class RddDataset(SparkDataset):
 
         return self.rdd.mapPartitionsWithIndex(run)
 
-    def with_predictions(self, predict: Callable[[Block], Vector]) -> RDD:
-        return self.flat_map(lambda blocks: (value for block in blocks for value in predict(block).tolist()))
+    def with_predictions(self, predict: Predict, note: Callable[[Any], None]) -> RDD:
+        return self.flat_map(
+            lambda blocks: (p for values in predict(blocks) if not isinstance(values, dict) for p in values.tolist())
+        )
 
     def points(self, rows: Rows, feature_map: FeatureMap) -> RDD:
         """The RDD's own objects where possible, so that a subclass's per-sample code gets what it expects."""
@@ -145,7 +147,7 @@ def describe_frame(frame: Any, name: str) -> Table:
     # toArrow would cast the batches, which fails on a null vector.
     batches = run_job(frame.sparkSession.sparkContext, first_rows._collect_as_arrow)
     require(sum(map(len, batches)), f"{name} has no rows")
-    return Table(name, describe_columns(pa.Table.from_batches(batches), name))
+    return Table(name, describe_columns(pa.Table.from_batches(batches), name, frame.schema.jsonValue()))
 
 
 def map_batches(frame: Any, function: Callable[[Iterator[Any]], Iterable[Any]]) -> RDD:
@@ -188,14 +190,16 @@ class FrameDataset(SparkDataset):
             frame = frame.coalesce(tasks) if tasks else frame
             return map_batches(frame, lambda batches: function(map(block, filter(len, batches))))
 
-    def with_predictions(self, predict: Callable[[Block], Vector]) -> Any:
+    def with_predictions(self, predict: Predict, note: Callable[[Any], None]) -> Any:
         from pyspark.sql import functions
 
         layout, name = replace(self.layout, label=None, weight=None), self.table.name
 
         def run(*columns: pa.Array) -> pa.Array:
             chunk = Chunk(dict(zip(layout.names, columns, strict=True)), len(columns[0]), lambda _: f"a row of {name}")
-            return pa.array(predict(decode(chunk, layout, 0, np.arange(chunk.rows))), from_pandas=True)
+            predictions, notes = predict(iter([decode(chunk, layout, 0, np.arange(chunk.rows))]))
+            note(notes)  # The frame is lazy, so this goes to the executor's log.
+            return pa.array(predictions, from_pandas=True)
 
         return self.frame.withColumn(PREDICTION, functions.arrow_udf(run, "double")(*_inputs(self.frame, layout)))  # type: ignore[call-overload]
 

@@ -10,6 +10,7 @@ import numpy as np
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.merging import merge_dicts
 from sparkridge.readers import cells, numerals
+from sparkridge.readers.levels import LevelCounts, spelled
 from sparkridge.readers.table import Layout
 from sparkridge.runtime.dataset import Dataset, T
 
@@ -37,6 +38,7 @@ class _Found:
 
 
 def _count(_: str, values: Any) -> _Found:
+    values = cells.plain(values)
     unread = np.flatnonzero(np.isnan(cells.numbers(values)))
     read = numerals.Census(len(values) - len(unread))
     if cells.is_number(values.type) or not len(unread):
@@ -47,9 +49,18 @@ def _count(_: str, values: Any) -> _Found:
     return _Found(census, cells.quoted(words[0]) if len(words) else "")
 
 
+def _count_levels(name: str, values: Any) -> LevelCounts:
+    return LevelCounts.of(*spelled(values, name))
+
+
+def count_levels(dataset: Dataset, names: Sequence[str]) -> dict[str, LevelCounts]:
+    found = survey(dataset, names, _count_levels) if names else {}
+    return {name: found.get(name, LevelCounts()) for name in names}
+
+
 def with_true_kinds(dataset: Dataset, names: Sequence[str]) -> Dataset:
     """Settle from all their cells whether these columns hold numbers or text."""
-    table, found = dataset.table, survey(dataset, names, _count)
+    table, found = dataset.table, survey(dataset, names, _count) if names else {}
     columns = [
         column._replace(
             kind=own.census.kind, example=column.example or f"{table.name}, column {column.name!r} holds {own.word}"

@@ -18,27 +18,63 @@ from threadpoolctl import ThreadpoolController
 from sparkridge.numerics.block import Block
 from sparkridge.readers.decode import Share
 from sparkridge.runtime.block_files import read_blocks, write_blocks
-from sparkridge.runtime.dataset import STREAM_BYTES, Blocks, Dataset, Merge, Prepare, T, Task, plan_shares, rows_in
+from sparkridge.runtime.dataset import (
+    STREAM_BYTES,
+    WORKING_BYTES,
+    Blocks,
+    Dataset,
+    Merge,
+    Prepare,
+    T,
+    Task,
+    plan_shares,
+    rows_in,
+)
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 _libraries = cache(ThreadpoolController)
+_limits: list[int] = []  # Of all the fits that are running in this process.
+_limiters: list[Any] = []  # The first knows the user's setting.
+_limits_lock = threading.Lock()
 
 
-def blas_threads(count: int) -> Any:
-    """A context in which BLAS uses at most `count` threads."""
-    return _libraries().limit(limits=count, user_api="blas")
+def _apply_limits() -> None:
+    if _limits:
+        _limiters.append(_libraries().limit(limits=min(_limits), user_api="blas"))
+        del _limiters[1:]
+    else:
+        _limiters.pop().restore_original_limits()
 
 
-def in_order(function: Callable[[Any], T], items: Sequence[Any], stop: threading.Event | None = None) -> Iterator[T]:
-    """Map on a thread for each core, a wave at a time. `stop` is set when the results are no longer wanted."""
-    if len(items) == 1:
-        yield function(items[0])
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """A context in which BLAS uses at most `count` threads. The last one to end restores the user's setting."""
+
+    def change(action: Callable[[int], None]) -> None:
+        # threadpoolctl heeds only the thread that last set a limit, for as long as that lives.
+        with _limits_lock, ThreadPoolExecutor(1) as short_lived:
+            action(count)
+            short_lived.submit(_apply_limits).result()
+
+    change(_limits.append)
+    try:
+        yield
+    finally:
+        change(_limits.remove)
+
+
+def in_order(
+    function: Callable[[Any], T], items: Sequence[Any], stop: threading.Event | None = None, workers: int = CORES
+) -> Iterator[T]:
+    """Map on so many threads, a wave at a time. `stop` is set when the results are no longer wanted."""
+    if len(items) == 1 or workers == 1:
+        yield from map(function, items)
         return
-    with blas_threads(max(CORES // len(items), 1)), ThreadPoolExecutor(CORES) as pool:
+    with blas_threads(max(CORES // min(len(items), workers), 1)), ThreadPoolExecutor(workers) as pool:
         try:
-            for start in range(0, len(items), CORES):
-                yield from pool.map(function, items[start : start + CORES])
+            for start in range(0, len(items), workers):
+                yield from pool.map(function, items[start : start + workers])
         finally:
             if stop:
                 stop.set()
@@ -52,7 +88,9 @@ class ThreadDataset(Dataset):
         count = (lambda shares: list(in_order(rows_in, shares))) if self.numbered else None
         return plan_shares(self.table.splits, CORES, count)
 
-    def each_share(self, task: Task[T], blocks_of: Callable[[int, Iterator[Block]], Iterable[Any]]) -> Iterator[T]:
+    def each_share(
+        self, task: Task[T], blocks_of: Callable[[int, Iterator[Block]], Iterable[Any]], result_bytes: int = 0
+    ) -> Iterator[T]:
         """One pass. `blocks_of` gets a share's number and its blocks, not yet read, and returns the task's input."""
         self.progress.start_pass()
         stop, seen = threading.Event(), set()
@@ -68,10 +106,11 @@ class ThreadDataset(Dataset):
         def run(index: int) -> T:
             return task(watched(blocks_of(index, watched(self.shares[index].blocks(self.layout)))))
 
-        return in_order(run, range(len(self.shares)), stop)
+        workers = min(max(WORKING_BYTES // (8 * result_bytes + 1), 1), CORES)  # A task works in a few times its result.
+        return in_order(run, range(len(self.shares)), stop, workers)
 
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
-        return reduce(merge, self.each_share(task, lambda _, blocks: blocks))
+        return reduce(merge, self.each_share(task, lambda _, blocks: blocks, result_bytes))
 
     def stream(self, task: Task[Iterable[T]]) -> Iterator[T]:
         """A task's results wait on disk for their turn, since one compressed file can hold any number of rows."""
@@ -101,7 +140,7 @@ class _StoredOnDisk:
     folder: Path
 
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
-        return reduce(merge, self.source.each_share(task, self._load))
+        return reduce(merge, self.source.each_share(task, self._load, result_bytes))
 
     def _load(self, index: int, blocks: Iterator[Block]) -> Iterator[Any]:
         path = self.folder / str(index)

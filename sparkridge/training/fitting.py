@@ -1,44 +1,104 @@
 """`sparkridge.fit`: read, choose lambda, refit, and report."""
 
+import operator
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from sparkridge.errors import ConvergenceWarning, require
 from sparkridge.model import Model
-from sparkridge.model.evaluation import score
+from sparkridge.model.evaluation import evaluate
 from sparkridge.numerics.objective import candidates_of
-from sparkridge.options import Options
-from sparkridge.training.findings import diagnostics, final_model
-from sparkridge.training.selection import automatic_grid, select
+from sparkridge.options import Name, Options
+from sparkridge.report.shape import SelectionReport
+from sparkridge.training import findings
+from sparkridge.training.examining import examine
+from sparkridge.training.selection import Selection, choose_lambda
 from sparkridge.training.setup import Setup, set_up
-from sparkridge.training.solvers import Job, solve
+from sparkridge.training.solvers import Job, Solution, solve
 
 
 def fit(
     data: Any,
-    label: str | int | None = None,
+    label: Name | None = None,
     reg_param: float | Sequence[float] | None = None,
     folds: int = Options.folds,
     intercept: bool = Options.intercept,
     standardize: bool | None = None,
     loss: str = Options.loss,
-    **options: Any,
+    *,
+    features: Name | Sequence[Name] | None = None,
+    drop: Name | Sequence[Name] = (),
+    weight: Name | None = None,
+    missing: str = Options.missing,
+    categorical: Name | Sequence[Name] = (),
+    hash_bits: int | None = None,
+    reference: Mapping[Name, Any] | None = None,
+    positive: Any = None,
+    quadratic: bool = False,
+    robust: bool = False,
+    split: Sequence[float] | None = None,
+    test: Any = None,
+    seed: int = Options.seed,
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str = Options.encoding,
+    index_base: int | None = None,
+    solver: str = Options.solver,
+    engine: str = Options.engine,
+    rank: int | None = None,
+    step: float | None = None,
+    tolerance: float = Options.tolerance,
+    iterations: int | None = None,
+    master: str | None = None,
+    progress: bool = Options.progress,
+    diagnostics: bool = False,
 ) -> Model:
-    """Fit a linear model to a path, a Spark DataFrame, an RDD, a table in memory, (X, y) or (X, y, weights).
+    """Fit a linear model: minimize the weighted mean of the loss, plus reg_param/2 * |w|^2.
 
-    It minimizes the weighted mean of the loss plus reg_param/2 * |w|^2. One `reg_param` fits all rows with it.
-    Several, or None for an automatic grid, are chosen among by cross-validation and refitted on all rows.
-    `standardize=None` means yes, unless the data is mostly zeros. `options` are the other fields of
-    `sparkridge.options.Options`. The model's `report` holds the metrics and how it was fitted.
+    A column is a name or a position from 0, and lists of columns also take patterns such as "C*".
+
+    Args:
+        data: A path, folder, glob or URI; a Spark DataFrame or RDD; a pandas, polars or Arrow table; (X, y); or
+            (X, y, weights).
+        label: The column to predict. By default, the one called label.
+        reg_param: Lambda. One value fits all rows, and 0 gives standard errors. Several, or None for an automatic
+            grid, are chosen among on held-out rows.
+        folds, split, test, seed: The held-out rows: cross-validation, or three shares for training, validation and
+            testing. `test` is a separate test set.
+        intercept: Whether to fit one. It is never penalized.
+        standardize: Whether to penalize w * sd instead of w. None means yes, but in mostly-zero data only for the
+            dense columns. Indicators never are.
+        loss: "squared" or "logistic".
+        features, drop, weight: The columns to use (by default all), those to leave out, and the sample weights.
+        missing: On a gap, "error" stops, "drop" leaves the row out, and "mean" fills in the training mean.
+        categorical: Columns that are categories, beside the text ones. ":text" takes all text, even ids and dates.
+        hash_bits: Hash the categories into 2^hash_bits columns, instead of naming their levels.
+        reference: With reg_param=0, the level of each category to hold at 0, instead of its first.
+        positive: Under logistic loss, the label whose probability is predicted, instead of the later of the two.
+        quadratic: Add the numeric features' squares and pairwise products.
+        robust: With reg_param=0, give sandwich (HC0) standard errors.
+        header, separator, decimal, encoding, index_base: How a text file is written. None judges from the file.
+        solver, engine, rank, step, tolerance, iterations: How to solve; see docs/solvers.md.
+        master: Run on Spark, such as "local[*]".
+        progress: Show a bar on a terminal during long passes.
+        diagnostics: Keep the coefficient path and a sample of predictions in the report, for `Model.plot`.
+
+    Returns:
+        The model. Its `report` has the metrics and tells how it was fitted, and `table()` lists its terms.
+
+    Raises:
+        SparkRidgeError: For bad input or options. The message names the cause.
     """
-    options.update(
-        label=label, reg_param=reg_param, folds=folds, intercept=intercept, standardize=standardize, loss=loss
-    )
-    with set_up(data, Options(**options)) as setup:
+    options = Options(**{name: value for name, value in locals().items() if name != "data"})
+    with set_up(data, options) as setup:
         model = _select_and_refit(setup)
         if setup.test:
-            (model.report["test"],) = score([model], setup.test)
+            model.report["test"] = evaluate([model], setup.test)[0]
         model.report["passes"] = setup.dataset.progress.passes
     _warn_unless_converged(model)
     return model
@@ -49,7 +109,7 @@ def fit_each(data: Any, options: Options, reg_params: Callable[[Setup], Sequence
     with set_up(data, options) as setup:
         values = reg_params(setup)
         solutions = solve([Job(setup.final, value) for value in values], options)
-        models = [final_model(setup, solution, value) for solution, value in zip(solutions, values, strict=True)]
+        models = [findings.final_model(setup, *pair) for pair in zip(solutions, values, strict=True)]
     for model in models:
         _warn_unless_converged(model)
     return models
@@ -67,29 +127,49 @@ def _warn_unless_converged(model: Model) -> None:
 
 
 def _select_and_refit(setup: Setup) -> Model:
-    options, engine, plan, final = setup.options, setup.engine, setup.plan, setup.final
-    selection, start = None, None
-    if options.selects:
-        selection = select(*setup.trials(), options.reg_param or automatic_grid(final), options)
-        start = selection.solutions[0]
-    reg_param = selection.reg_param if selection else options.reg_param[0]
-    (solution,) = solve([Job(final, reg_param, start)], options)
-    model = final_model(setup, solution, reg_param, not selection or selection.converged)
-
-    judged = {"training": plan.final} | ({"test": plan.test} if plan.test else {})
-    all_scores = engine.scores(candidates_of(list(judged.values()), [(solution.w, solution.b)] * len(judged)))
-    for name, scores in zip(judged, all_scores, strict=True):
-        require(scores.weight, f"{setup.dataset.table.name} has too few rows: the split leaves none to test on")
-        model.report[name] = scores.metrics(engine.loss, scores.baseline_loss(engine.loss, final.label_mean))
+    options = setup.options
+    selection = choose_lambda(setup) if options.selects else None
+    reg_param, start = (selection.reg_param, selection.solutions[0]) if selection else (options.reg_param[0], None)
+    (solution,) = solve([Job(setup.final, reg_param, start)], options)
+    solution, inference = examine(setup.final, reg_param, solution, options)
+    model = findings.final_model(setup, solution, reg_param, inference, not selection or selection.converged)
+    _add_metrics(model, setup, solution, selection)
     if selection:
-        model.report["validation"] = selection.scores.metrics(engine.loss, selection.baseline_loss)
-        model.report["selection"] = {
-            "method": "the validation split"
-            if options.split is not None
-            else f"{len(selection.held_out)}-fold cross-validation",
-            "reg_params": list(selection.losses),
-            "losses": list(selection.losses.values()),
-        }
+        model.report["selection"] = _selection_report(setup, solution, selection)
     if options.diagnostics:
-        model.report["diagnostics"] = diagnostics(setup, model, solution, selection)
+        model.report["diagnostics"] = findings.diagnostics(setup, solution, reg_param, selection)
     return model
+
+
+def _add_metrics(model: Model, setup: Setup, solution: Solution, selection: Selection | None) -> None:
+    """One pass scores the final model, and each trial's at the chosen lambda."""
+    holdout, loss = setup.holdout, setup.engine.loss
+    judged = {"training": [(holdout.final, solution, holdout.final)]}
+    if holdout.test:
+        judged["test"] = [(holdout.test, solution, holdout.final)]
+    if selection:
+        judged["validation"] = [
+            (t.held_out, own, t.training) for t, own in zip(setup.trials, selection.solutions, strict=True)
+        ]
+    views, solutions, _ = zip(*(one for group in judged.values() for one in group), strict=True)
+    all_scores = iter(setup.engine.scores(candidates_of(views, [(own.w, own.b) for own in solutions])))
+    for name, group in judged.items():
+        each = [(next(all_scores), float(setup.engine.moments(trained).mean[-1])) for *_, trained in group]
+        pooled = reduce(operator.add, (scores for scores, _ in each))
+        require(pooled.weight, f"{setup.dataset.table.name} has too few rows: the split leaves none to test on")
+        model.report[name] = loss.metrics(pooled, sum(loss.baseline_loss(*pair) for pair in each))  # type: ignore[literal-required]
+
+
+def _selection_report(setup: Setup, solution: Solution, selection: Selection) -> SelectionReport:
+    is_split = setup.options.split is not None
+    report = SelectionReport(
+        method="the validation split" if is_split else f"{len(setup.trials)}-fold cross-validation",
+        reg_params=list(selection.losses),
+        losses=list(selection.losses.values()),
+    )
+    if selection.wild_cells:
+        columns = np.flatnonzero(setup.engine.active)[sorted(set(selection.wild_cells.values()))]
+        names = map(setup.model(solution, setup.holdout.final, 0).feature_name, columns.tolist())
+        report["wild_cells"] = {"rows": len(selection.wild_cells), "columns": list(names)}
+        report["losses_without_wild_cells"] = [selection.tame_losses.get(value) for value in selection.losses]
+    return report

@@ -1,18 +1,15 @@
 """Which rows train, validate and test, and the feature map that each training set learns."""
 
-import operator
-from collections.abc import Iterator, Sequence
-from functools import partial, reduce
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from sparkridge.numerics.block import Block
 from sparkridge.numerics.features import FeatureMap
-from sparkridge.numerics.merging import merge_dicts
-from sparkridge.numerics.subsets import ALL_ROWS, Draw, Folds, Rows, masks
+from sparkridge.numerics.gaps import GapSums
+from sparkridge.numerics.subsets import ALL_ROWS, Draw, Folds, Rows
 from sparkridge.numerics.sums import View
-from sparkridge.numerics.tally import GapSums
 from sparkridge.options import Options
 from sparkridge.runtime.dataset import Dataset
 
@@ -29,14 +26,16 @@ class Holdout(NamedTuple):
     maps: list[FeatureMap]
 
 
-def hold_out(dataset: Dataset, options: Options) -> Holdout:
+def hold_out(dataset: Dataset, options: Options, draw: int = 0) -> Holdout:
+    """Each `draw` holds other rows out."""
+    seed = options.seed + (draw << 40)
     final, test, pairs = ALL_ROWS, None, []
     if options.split is not None:
-        draw = Draw(options.seed, tuple((np.cumsum(options.split)[:2] / sum(options.split)).tolist()))
-        final, test = Rows(draw, (0, 1)), View(Rows(draw, (2,)))
-        pairs = [(Rows(draw, (0,)), Rows(draw, (1,)))] if options.selects else []
+        shares = Draw(seed, tuple((np.cumsum(options.split)[:2] / sum(options.split)).tolist()))
+        final, test = Rows(shares, (0, 1)), View(Rows(shares, (2,)))
+        pairs = [(Rows(shares, (0,)), Rows(shares, (1,)))] if options.selects else []
     elif options.selects:
-        folds, every = Folds(options.seed, options.folds), range(options.folds)
+        folds, every = Folds(seed, options.folds), range(options.folds)
         final = Rows(folds, tuple(every))
         pairs = [(Rows(folds, tuple(i for i in every if i != held)), Rows(folds, (held,))) for held in every]
     maps = feature_maps(dataset, [final, *(training for training, _ in pairs)], options.quadratic)
@@ -51,19 +50,8 @@ def feature_maps(dataset: Dataset, training_sets: Sequence[Rows], quadratic: boo
     """One map, or one for each training set if there are gaps to fill: means must not come from held-out rows."""
     if dataset.layout.missing != "mean":
         return [FeatureMap(quadratic=quadratic)]
-    parts = list(dict.fromkeys(part for rows in training_sets for part in rows.groups()))
-    sums = dataset.aggregate(partial(_gap_sums, parts), merge_dicts, 16 * len(parts) * (dataset.layout.width or 0))
-    if not sums:
-        return [FeatureMap(quadratic=quadratic)]
-    needed = training_sets if sums["gaps"] else training_sets[:1]
-    return [
-        FeatureMap(reduce(operator.add, (sums[part] for part in rows.groups())).means(), quadratic) for rows in needed
-    ]
-
-
-def _gap_sums(parts: list[Rows], blocks: Iterator[Block]) -> dict[Any, Any]:
-    totals: dict[Any, Any] = {}
-    for block in blocks:
-        sums = {rows: GapSums.of(block, mask) for rows, mask in masks(parts, block.positions).items()}
-        totals = merge_dicts(totals, {"gaps": block.filled, **sums})
-    return totals
+    groups = list(dict.fromkeys(group for rows in training_sets for group in rows.groups()))
+    size = 24 * len(groups) * min(dataset.layout.width or 0, 2**20)
+    sums = dataset.aggregate(partial(GapSums.of, groups), GapSums.merged, size)
+    needed = training_sets if sums.gaps else training_sets[:1]
+    return [FeatureMap(sums.means(list(map(groups.index, rows.groups()))), quadratic) for rows in needed]

@@ -10,13 +10,13 @@ import numpy as np
 
 from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.errors import option, require
-from sparkridge.numerics.block import Matrix, Vector
 from sparkridge.numerics.compact import Compact
-from sparkridge.numerics.losses import LOGISTIC, Loss
+from sparkridge.numerics.design import Matrix
+from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import Additive
 from sparkridge.numerics.objective import Objective, evaluate
 from sparkridge.numerics.sums import loss_sums, view_weights
-from sparkridge.optimize.driver import Run, lock_step
+from sparkridge.optimize.driver import Run, Vector, lock_step
 
 # Makes the run for an objective and a starting point. It is sent to the workers.
 LocalRun = Callable[[Objective, Vector], Run]
@@ -65,7 +65,7 @@ def _run_locally(
                 mine, columns = view_weights(block, [objective.view for objective in objectives])
                 weights[mine] += columns.sum(axis=0)
                 labels[mine] += block.t @ columns
-            if exact and loss.name == LOGISTIC.name:
+            if exact and loss.two_classes:
                 mixed = (labels > 0) & (labels < weights * (1 - 1e-12))
                 require(
                     mixed[weights > 0].all(),

@@ -1,20 +1,20 @@
 """One training set's problem, at any lambda, in coordinates that suit an iterative solver."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
 from sparkridge.engines.engine import Engine
-from sparkridge.engines.summary_engine import SummaryEngine
-from sparkridge.numerics.block import Matrix, Vector
-from sparkridge.numerics.objective import Objective
+from sparkridge.numerics.design import Matrix
+from sparkridge.numerics.objective import Basis, Coordinates, Objective, Penalty
+from sparkridge.numerics.subsets import Indices
 from sparkridge.numerics.sums import Moments, View
+from sparkridge.optimize.driver import Vector
 
 OVERSAMPLING, SUBSPACE_PASSES = 10, 5
-# Up to this width the features' covariance costs about as much as a few passes, and saves many.
-NARROW = 256
 # Whitening a direction with less curvature than this would only amplify rounding.
 FLATTEST = 1e-8
 
@@ -28,8 +28,9 @@ class Problem:
     engine: Engine
     view: View
     intercept: bool = False
-    standardized: int = 0  # How many of the engine's columns, from the first, are standardized.
-    rank: int | None = None
+    standardized: Indices = field(default_factory=lambda: np.empty(0, int))  # Which of the engine's columns.
+    references: Sequence[Indices] = ()  # Without a penalty, the first of each that has rows is held at 0.
+    directions: int | None = None  # Fit on so many principal directions alone.
     seed: int = 0
     whole: "Problem | None" = None  # The problem that this is a fold of.
 
@@ -42,18 +43,26 @@ class Problem:
         return float(self.moments.mean[-1])
 
     @property
+    def base_margin(self) -> float:
+        """Of the model that a solver starts from, which predicts the mean label if it can."""
+        return self.engine.loss.link(self.label_mean) if self.intercept else 0.0
+
+    @property
     def curvature(self) -> float:
-        """The loss's second derivative at the model that predicts the mean label."""
-        return self.engine.loss.curvature(self.label_mean if self.intercept else 0.5)
+        return float(self.engine.loss.curvature(self.base_margin))
 
     @property
     def scale(self) -> Vector:
-        """The penalty is lambda/2 * |scale * w|^2."""
-        if not self.standardized:
+        if not len(self.standardized):
             return np.broadcast_to(1.0, self.engine.width)
         scale = np.ones(self.engine.width)
-        scale[: self.standardized] = np.sqrt(self.moments.variance[: self.standardized])
+        scale[self.standardized] = np.sqrt(self.moments.variance[self.standardized])
         return scale
+
+    def penalty(self, reg_param: float) -> Penalty:
+        with_rows = (columns[self.moments.mean[columns] > 0] for columns in self.references)
+        held = [] if reg_param else [int(columns[0]) for columns in with_rows if len(columns)]
+        return Penalty(reg_param, self.scale if len(self.standardized) else 1.0, held)
 
     def spread(self) -> Vector:
         """The mean square of each column of [X t], about its mean if there is an intercept."""
@@ -61,42 +70,47 @@ class Problem:
         return variance if self.intercept else variance + (mean + self.engine.origin) ** 2
 
     def objective(self, reg_param: float) -> Objective:
-        """Coordinates are centred, and scaled by the Hessian's diagonal. At v = 0 the model predicts the mean."""
-        penalty = reg_param * self.scale**2 if self.standardized else reg_param
-        objective = replace(self._unscaled(), penalty=penalty, reach=self._reach())
+        """Coordinates are centred, and scaled by the Hessian's diagonal."""
+        penalty, coordinates = self.penalty(reg_param), self.unscaled()
         if self.intercept:
-            base = self.engine.loss.margin(self.label_mean)
-            objective = replace(objective, base=base, intercept_unit=self.curvature**-0.5)
-        if self.rank and self.engine.width:
+            coordinates = replace(coordinates, base=self.base_margin, intercept_unit=self.curvature**-0.5)
+        if self.directions and self.engine.width:
             unit, directions, variances = self._principal
-            return replace(
-                objective, unit=unit, basis=directions * _reciprocal_root(self.curvature * variances + reg_param)
+            basis = Basis(directions * _reciprocal_root(self.curvature * variances + reg_param))
+            return Objective(
+                self.view, replace(penalty, held=[]), replace(coordinates, unit=unit, basis=basis), self._reach()
             )
-        spread = self.spread()[:-1]
-        unit = _reciprocal_root(self.curvature * spread + penalty) * (spread > 0)
-        if not reg_param and not self.standardized and self.engine.width >= self.engine.tally.fitted_rows:
+        is_free = self.spread()[:-1] > 0
+        is_free[penalty.held] = False
+        unit = _reciprocal_root(self.curvature * self.spread()[:-1] + penalty.curvature) * is_free
+        if not reg_param and not len(self.standardized) and self.engine.width >= self.engine.tally.fitted_rows:
             # Of the many solutions, descent finds the shortest in its own coordinates, so they must be the user's.
-            unit = (spread > 0) * unit[spread > 0].min(initial=np.inf).clip(max=1e150)
-        return replace(objective, unit=unit)
+            unit = is_free * unit[is_free].min(initial=np.inf).clip(max=1e150)
+        return Objective(self.view, penalty, replace(coordinates, unit=unit), self._reach())
 
-    def preconditioned(self, reg_param: float) -> Objective:
-        """For exact solvers: on narrow data, the coordinates are also freed of the features' correlation."""
+    def preconditioner(self, reg_param: float) -> Basis | None:
+        """Frees `objective`'s coordinates of the features' correlation, where the engine knows it."""
+        if self.directions or not self.engine.width or self._second_moments is None:
+            return None
         objective = self.objective(reg_param)
-        if self.rank or not 0 < self.engine.width <= NARROW:
-            return objective
-        # A fold may borrow the whole's covariance, since a preconditioner changes the route and not the solution.
-        hessian = self.curvature * (self.whole or self)._second_moments + np.eye(self.engine.width) * objective.penalty
-        values, directions = linalg.eigh(hessian * np.outer(objective.unit, objective.unit))
-        return replace(objective, basis=directions / np.sqrt(values.clip(FLATTEST)))
+        unit = np.asarray(objective.coordinates.unit)
+        hessian = self.curvature * self._second_moments * unit * unit[:, None]
+        np.fill_diagonal(hessian, hessian.diagonal() + objective.penalty.curvature * unit**2 + FLATTEST + (unit == 0))
+        try:
+            root = linalg.cholesky(hessian, overwrite_a=True)
+        except linalg.LinAlgError:
+            return None
+        return Basis(linalg.lapack.dtrtri(root)[0], root)
 
     @cached_property
-    def _second_moments(self) -> Matrix:
-        mean = (self.moments.mean + self.engine.origin)[:-1]
-        return self.engine.covariance(self.view) + (0 if self.intercept else np.outer(mean, mean))
+    def _second_moments(self) -> Matrix | None:
+        covariance, mean = self.engine.covariance(self.view), (self.moments.mean + self.engine.origin)[:-1]
+        return covariance if covariance is None or self.intercept else covariance + np.outer(mean, mean)
 
-    def _unscaled(self) -> Objective:
-        objective = self.engine.plain_objective(0.0, self.view)
-        return replace(objective, anchor=self.moments.mean[:-1]) if self.intercept else objective
+    def unscaled(self) -> Coordinates:
+        """The coefficients themselves, with an intercept that makes the mean row's margin 0."""
+        coordinates = self.engine.plain_objective(0.0, self.view).coordinates
+        return replace(coordinates, anchor=self.moments.mean[:-1]) if self.intercept else coordinates
 
     def _reach(self) -> float:
         label_spread = self.spread()[-1] / self.curvature
@@ -105,14 +119,15 @@ class Problem:
     @cached_property
     def _principal(self) -> tuple[Vector, Matrix, Vector]:
         """The unit of each scaled column, the top principal directions of those columns, and their variances."""
-        engine, rank = self.engine, min(self.rank or 0, self.engine.width)
+        engine, count = self.engine, min(self.directions or 0, self.engine.width)
         unit = 1 / np.where(self.scale > 0, self.scale, 1)
-        if isinstance(engine, SummaryEngine):
-            _, values, rows = linalg.svd(engine.design_factor(self.view, self.intercept)[:, :-1] * unit)
+        if (factor := engine.factor(self.view, self.intercept)) is not None:
+            _, values, rows = linalg.svd(factor[:, :-1] * unit)
             directions, variances, noise = rows.T, values**2 / self.moments.weight, 1e-28
         else:
             # Randomized subspace iteration (Halko, Martinsson and Tropp).
-            size, covariance = min(rank + OVERSAMPLING, engine.width), replace(self._unscaled(), unit=unit)
+            size = min(count + OVERSAMPLING, engine.width)
+            covariance = Objective(self.view, Penalty(), replace(self.unscaled(), unit=unit))
             engine.runs_at_once(vectors=6 * size)
             image = np.random.default_rng(self.seed).standard_normal((engine.width, size))
             for _ in range(SUBSPACE_PASSES):
@@ -120,9 +135,9 @@ class Problem:
                 image = np.column_stack(engine.hessian_times(covariance, list(basis.T)))
             variances, rotation = linalg.eigh(basis.T @ image)
             directions, variances, noise = basis @ rotation[:, ::-1], variances[::-1], 1e-14
-        real = int(np.sum(variances[:rank] > noise * variances[0]))
+        real = int(np.sum(variances[:count] > noise * variances[0]))
         return unit, directions[:, :real], variances[:real]
 
     @property
     def directions_used(self) -> int | None:
-        return len(self._principal[2]) if self.rank and self.engine.width else None
+        return len(self._principal[2]) if self.directions and self.engine.width else None

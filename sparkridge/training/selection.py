@@ -1,26 +1,26 @@
 """Choose lambda by the loss on held-out rows."""
 
-import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sparkridge.engines.block_engine import BlockEngine
-from sparkridge.numerics.block import Vector
+from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.objective import candidates_of
-from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.sums import View
+from sparkridge.optimize.driver import Vector
 from sparkridge.options import Options
-from sparkridge.training.problem import NARROW, Problem
+from sparkridge.training.problem import Problem
+from sparkridge.training.setup import Setup
 from sparkridge.training.solvers import VECTORS, Job, Solution, solve, solver_name
+from sparkridge.training.wild_cells import suspects, wild_cells
 
 MAX_GRID = 41
 # Held-out losses need few digits, and on the block engine digits cost passes.
 SELECTION_TOLERANCE = 1e-5
 LAMBDAS_AT_ONCE = 4
 CLEARLY_WORSE = 1.005
+NARROW = 256  # Up to this width, small lambdas are cheap enough to try them all.
 # A smaller lambda must win by more than rounding, or the choice would depend on how the rows were split.
 TIE = 1e-9
 
@@ -29,11 +29,11 @@ TIE = 1e-9
 class Selection:
     reg_param: float
     solutions: list[Solution]  # One for each training set.
-    held_out: Sequence[View]
-    scores: Scores  # Pooled over the held-out sets.
-    baseline_loss: float
     losses: dict[float, float]  # The mean held-out loss of each lambda that was tried.
+    by_trial: dict[float, Vector]  # The summed loss on each held-out set.
     converged: bool = True  # Whether every fit that could have changed the choice did.
+    wild_cells: dict[int, int] = field(default_factory=dict)  # Rows that had no say: their positions, and columns.
+    tame_losses: dict[float, float] = field(default_factory=dict)  # Without those.
 
 
 def rounded(value: float) -> float:
@@ -53,7 +53,7 @@ def automatic_grid(problem: Problem) -> list[float]:
     curvatures = _curvatures(problem)
     top, bottom = round(np.log10(curvatures.max())) + 3, round(np.log10(curvatures.min())) - 8
     powers = np.linspace(top, bottom, min(2 * (top - bottom) + 1, MAX_GRID)).tolist()
-    if not isinstance(problem.engine, BlockEngine):  # Nearly collinear features can need less still, here for free.
+    if not problem.engine.takes_passes:  # Nearly collinear features can need less still, here for free.
         powers += [bottom - 2, bottom - 4, bottom - 6, bottom - 8]
     return [rounded(10.0**power) for power in powers]
 
@@ -64,7 +64,7 @@ def solve_path(
     """Solve all problems for a group of lambdas at a time, each group starting from the last one's solutions."""
     engine = problems[0].engine
     size = max(engine.runs_at_once(VECTORS[solver_name(engine, options)]) // len(problems), 1)
-    if not isinstance(engine, BlockEngine):
+    if not engine.takes_passes:
         size = len(grid)
     else:
         options = replace(options, tolerance=max(options.tolerance, SELECTION_TOLERANCE))
@@ -80,38 +80,62 @@ def solve_path(
         yield by_lambda
 
 
-def select(problems: Sequence[Problem], held_out: Sequence[View], grid: Sequence[float], options: Options) -> Selection:
-    engine = problems[0].engine
-    best: Selection | None = None
-    losses: dict[float, float] = {}
-    stalled = []
+def choose_lambda(setup: Setup) -> Selection:
+    """By the loss on held-out rows, but for any whose wild cell would decide alone."""
+    options, problems, views = setup.options, setup.trial_problems(), [trial.held_out for trial in setup.trials]
+    grid = options.reg_param or automatic_grid(setup.final)
+    selection = _select(problems, views, grid, options)
+    looks = [
+        suspects(problem, setup.final, view, setup.dense_columns) for problem, view in zip(problems, views, strict=True)
+    ]
+    losses = np.array(list(selection.by_trial.values()))
+    looks = [look for i, look in enumerate(looks) if len(look.columns) and (look.is_blatant or _decides(losses, i))]
+    if not (looks and (wild := wild_cells(setup.final, looks))):
+        return selection
+    views = [view._replace(rows=view.rows._replace(without=tuple(sorted(wild)))) for view in views]
+    setup.engine.add_views(views)
+    tame = _select(problems, views, grid, options)
+    return replace(tame, losses=tame.losses | selection.losses, wild_cells=wild, tame_losses=tame.losses)
+
+
+def _decides(losses: Matrix, trial: int) -> bool:
+    """Whether the other trials, if there are any, would clearly rather have another lambda."""
+    others = np.delete(losses, trial, axis=1).sum(axis=1)
+    return losses.shape[1] == 1 or bool(others[losses.sum(axis=1).argmin()] > CLEARLY_WORSE**4 * others.min())
+
+
+def _select(
+    problems: Sequence[Problem], held_out: Sequence[View], grid: Sequence[float], options: Options
+) -> Selection:
+    engine, stalled = problems[0].engine, []
+    best = Selection(np.nan, [], {}, {})
     for group in solve_path(problems, grid, options):
         models = [(solution.w, solution.b) for solutions in group.values() for solution in solutions]
-        scores = iter(engine.scores(candidates_of([*held_out] * len(group), models)))
+        scores = iter(engine.scores(candidates_of([*held_out] * len(group), models), in_full=False))
         for reg_param, solutions in group.items():
-            each = [(next(scores), problem.label_mean) for problem in problems]
-            pooled = reduce(operator.add, (own for own, _ in each))
-            losses[reg_param] = pooled.loss / pooled.weight
+            each = [next(scores) for _ in problems]
+            weight, best.by_trial[reg_param] = sum(own.weight for own in each), np.array([own.loss for own in each])
+            best.losses[reg_param] = float(best.by_trial[reg_param].sum() / weight)
             if not all(solution.converged or options.approximate for solution in solutions):
                 stalled.append(reg_param)
-            if best is None or pooled.loss < best.scores.loss * (1 - TIE):
-                baseline = sum(own.baseline_loss(engine.loss, training_mean) for own, training_mean in each)
-                best = Selection(reg_param, solutions, held_out, pooled, baseline, losses)
-        assert best
-        if options.reg_param is None and (stalled or (engine.width > NARROW and _overfits(best, problems[0]))):
+            if not best.solutions or best.losses[reg_param] < best.losses[best.reg_param] * (1 - TIE):
+                best.reg_param, best.solutions = reg_param, solutions
+        baseline = sum(map(engine.loss.baseline_loss, each, (problem.label_mean for problem in problems))) / weight
+        if options.reg_param is None and (
+            stalled or (engine.width > NARROW and _overfits(best.losses, baseline, problems[0]))
+        ):
             break
-    assert best
     # A fit that stalled may have lost only because it stalled, unless larger lambdas had begun to overfit.
-    before = {value: loss for value, loss in losses.items() if value > max(stalled, default=0)}
-    best.converged = not stalled or (best.reg_param in before and _overfits(replace(best, losses=before), problems[0]))
+    before = {value: loss for value, loss in best.losses.items() if value > max(stalled, default=0)}
+    best.converged = not stalled or (best.reg_param in before and _overfits(before, baseline, problems[0]))
     return best
 
 
-def _overfits(best: Selection, problem: Problem) -> bool:
+def _overfits(losses: dict[float, float], baseline: float, problem: Problem) -> bool:
     """Whether the search is past its optimum. On wide data it then ends, since smaller lambdas take ever more passes.
 
     The curve can rise and fall again while lambda still flattens most features, or before anything is learned.
     """
-    clearly_worse = min(list(best.losses.values())[-2:]) > CLEARLY_WORSE * min(best.losses.values())
-    learned = best.scores.loss * CLEARLY_WORSE < best.baseline_loss
-    return bool(clearly_worse and min(best.losses) < np.median(_curvatures(problem)) * (10 if learned else 0.01))
+    clearly_worse = min(list(losses.values())[-2:]) > CLEARLY_WORSE * min(losses.values())
+    learned = min(losses.values()) * CLEARLY_WORSE < baseline
+    return bool(clearly_worse and min(losses) < np.median(_curvatures(problem)) * (10 if learned else 0.01))

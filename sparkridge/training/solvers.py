@@ -1,7 +1,8 @@
 """The solvers of `fit`. Each takes many problems and lambdas at once, so that they share passes."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,12 +10,10 @@ import numpy as np
 
 from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.engines.engine import Engine
-from sparkridge.engines.summary_engine import SummaryEngine
 from sparkridge.errors import option, require
-from sparkridge.numerics.block import Vector
-from sparkridge.numerics.losses import SQUARED
+from sparkridge.numerics.closed_form import ridge_path, solve_ridge
 from sparkridge.numerics.objective import Objective
-from sparkridge.optimize.driver import History, Run
+from sparkridge.optimize.driver import History, Run, Vector
 from sparkridge.optimize.methods import decaying_descent, line_search_lbfgs, linear_cg, scheduled_descent
 from sparkridge.options import Options
 from sparkridge.training.local import average_local_runs
@@ -33,6 +32,8 @@ class Solution(NamedTuple):
     converged: bool
     rank: int | None = None
     partitions: int | None = None
+    error: float = 0.0  # What rounding may have cost a closed form, relatively.
+    refined: bool = False
 
 
 class Job(NamedTuple):
@@ -44,13 +45,13 @@ class Job(NamedTuple):
 def solver_name(engine: Engine, options: Options) -> str:
     if options.solver not in ("auto", "closed"):
         return options.solver
-    if isinstance(engine, SummaryEngine) and not options.rank:
+    if not engine.takes_passes and not options.rank:
         return "closed"
     return _exact_method(engine)
 
 
 def _exact_method(engine: Engine) -> str:
-    return "cg" if engine.loss.name == SQUARED.name else "lbfgs"
+    return "cg" if engine.loss.quadratic else "lbfgs"
 
 
 def solve(jobs: Sequence[Job], options: Options) -> list[Solution]:
@@ -62,12 +63,24 @@ def solve(jobs: Sequence[Job], options: Options) -> list[Solution]:
     ]
 
 
-def _closed_form(engine: SummaryEngine, jobs: Sequence[Job], options: Options) -> list[Solution]:
+def _closed_form(engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
     solutions = []
     for problem, group in groupby(jobs, key=lambda job: job.problem):
-        origin = problem.moments.mean if problem.intercept else -engine.origin
-        for w, rank in engine.solve(problem.view, problem.intercept, problem.scale, [job.reg_param for job in group]):
-            solutions.append(Solution(w, float(origin[-1] - origin[:-1] @ w), converged=True, rank=rank))
+        factor, scale = engine.factor(problem.view, problem.intercept), problem.scale
+        origin, reg_params = (
+            problem.moments.mean if problem.intercept else -engine.origin,
+            [job.reg_param for job in group],
+        )
+        path = ridge_path(
+            factor, scale, [problem.moments.weight * value for value in reg_params if value], engine.singular
+        )
+        for value in reg_params:
+            w, rank, error = (
+                next(path)
+                if value
+                else solve_ridge(problem.penalty(0).without_held(factor), 0 * scale, scale, engine.singular)
+            )
+            solutions.append(Solution(w, float(origin[-1] - origin[:-1] @ w), True, rank, error=error))
     return solutions
 
 
@@ -84,7 +97,7 @@ def exact_run(method: str, tolerance: float, iterations: int | None, objective: 
 
 
 def _solution(run: Run) -> Solution:
-    w, b = run.objective.model(run.history.w)
+    w, b = run.objective.coordinates.model(run.history.w)
     return Solution(w, b, converged=run.history.stop == "converged")
 
 
@@ -93,13 +106,20 @@ def _objectives(jobs: Sequence[Job]) -> list[Objective]:
 
 
 def _exact(method: str, engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
-    runs = []
-    for job in jobs:
-        objective = job.problem.preconditioned(job.reg_param)
-        warm = job.start if job.reg_param and not options.rank else None
-        v = objective.coordinates(warm.w, warm.b) if warm else np.zeros(objective.size)
+    # A fold may borrow the whole's preconditioner, since that changes the route and not the solution.
+    preconditioner, runs = cache(Problem.preconditioner), []
+    for problem, reg_param, start in jobs:
+        objective = problem.objective(reg_param)
+        if basis := preconditioner(problem.whole or problem, reg_param):
+            whole_unit = (problem.whole or problem).objective(reg_param).coordinates.unit
+            unit = np.where(
+                (whole_unit == 0) | (objective.coordinates.unit == 0), objective.coordinates.unit, whole_unit
+            )
+            objective = replace(objective, coordinates=replace(objective.coordinates, unit=unit, basis=basis))
+        coordinates = objective.coordinates
+        v = coordinates.vector(start.w, start.b) if start and reg_param else np.zeros(coordinates.size)
         runs.append(exact_run(method, options.tolerance, options.iterations, objective, v))
-    engine.drive(runs, VECTORS[method])
+    engine.drive(runs)
     return list(map(_solution, runs))
 
 
@@ -108,8 +128,8 @@ def _step(engine: Engine, jobs: Sequence[Job], objectives: Sequence[Objective], 
     if options.step:
         return options.step
     _, objective = min(zip(jobs, objectives, strict=True), key=lambda pair: pair[0].reg_param)
-    # A larger lambda pulls the scaled Hessian towards the identity. Logistic loss curves by at most 1/4.
-    return 1 / max(engine.top_curvature(objective) * engine.loss.curvature(0.5), 1.0)
+    # A larger lambda pulls the scaled Hessian towards the identity.
+    return 1 / max(engine.top_curvature(objective) * engine.loss.most_curvature, 1.0)
 
 
 def _decaying_descent(engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
@@ -117,13 +137,13 @@ def _decaying_descent(engine: Engine, jobs: Sequence[Job], options: Options) -> 
     step, iterations = _step(engine, jobs, objectives, options), options.iterations or DESCENT_ITERATIONS
     runs = [
         Run(
-            decaying_descent(np.zeros(objective.size), step, iterations),
+            decaying_descent(np.zeros(objective.coordinates.size), step, iterations),
             objective,
             History(_small_gradient(objective, options.tolerance)),
         )
         for objective in objectives
     ]
-    engine.drive(runs, VECTORS["gd"])
+    engine.drive(runs)
     require(
         all(run.history.stop != "diverged" for run in runs),
         f"gradient descent diverged at step {step:g}; try a smaller {option('step')}",
@@ -133,14 +153,15 @@ def _decaying_descent(engine: Engine, jobs: Sequence[Job], options: Options) -> 
 
 def _averaged(objectives: Sequence[Objective], vs: Sequence[Vector], partitions: int) -> list[Solution]:
     return [
-        Solution(*objective.model(v), False, partitions=partitions) for objective, v in zip(objectives, vs, strict=True)
+        Solution(*objective.coordinates.model(v), False, partitions=partitions)
+        for objective, v in zip(objectives, vs, strict=True)
     ]
 
 
 def _divide_and_conquer(engine: BlockEngine, jobs: Sequence[Job], options: Options) -> list[Solution]:
     objectives = _objectives(jobs)
     make_run = partial(exact_run, _exact_method(engine), options.tolerance, options.iterations)
-    starts = [np.zeros(objective.size) for objective in objectives]
+    starts = [np.zeros(objective.coordinates.size) for objective in objectives]
     return _averaged(objectives, *average_local_runs(engine, objectives, starts, make_run, exact=True))
 
 
@@ -151,7 +172,7 @@ def local_steps(step: float, objective: Objective, v: Vector) -> Run:
 def _local_updates(engine: BlockEngine, jobs: Sequence[Job], options: Options) -> list[Solution]:
     objectives = _objectives(jobs)
     make_run = partial(local_steps, _step(engine, jobs, objectives, options))
-    vs = [np.zeros(objective.size) for objective in objectives]
+    vs = [np.zeros(objective.coordinates.size) for objective in objectives]
     for _ in range(options.iterations or LOCAL_ROUNDS):
         vs, partitions = average_local_runs(engine, objectives, vs, make_run)
     # A partition hands back its best iterate, which is its start if the step only made things worse.

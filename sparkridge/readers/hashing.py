@@ -1,7 +1,6 @@
 """Hash categorical columns to indicators. Saved models depend on every detail of this."""
 
 import zlib
-from collections.abc import Sequence
 from decimal import Context, Decimal
 from itertools import chain, islice
 from typing import Any
@@ -11,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkridge.errors import SparkRidgeError, require
-from sparkridge.numerics.block import Matrix, csr
 from sparkridge.numerics.subsets import scramble
 from sparkridge.readers.cells import plain
 from sparkridge.readers.numerals import MISSING
@@ -25,17 +23,9 @@ TIMESTAMP = r"^(\d{4}-\d\d-\d\d)( 00:00:00|( \d\d:\d\d:\d\d))(\.0+)?(Z|\+00:?00)
 WORDS = dict.fromkeys(MISSING, "") | {"true": "1", "false": "0"}
 
 
-def hash_categories(columns: Sequence[Any], names: Sequence[str], bits: int, decimal_comma: bool) -> Matrix:
-    buckets = np.stack([_buckets(*pair, bits, decimal_comma) for pair in zip(columns, names, strict=True)], axis=1)
-    buckets.sort(axis=1)
-    matrix = csr(np.ones(buckets.size), buckets.ravel(), np.arange(0, buckets.size + 1, len(names)), 2**bits)
-    matrix.sum_duplicates()
-    return matrix
-
-
-def _buckets(array: Any, name: str, bits: int, decimal_comma: bool) -> Any:
+def buckets(array: Any, name: str, bits: int, decimal_comma: bool) -> Any:
     require(not pa.types.is_nested(array.type), f"column {name!r} holds {array.type}, which can't be categorical")
-    encoded = pc.dictionary_encode(array, null_encoding="encode")
+    encoded = pc.dictionary_encode(plain(array), null_encoding="encode")
     return _hashed(_canonical(encoded.dictionary, name, decimal_comma), name, bits).take(encoded.indices.to_numpy())
 
 
@@ -48,10 +38,10 @@ def bucket_names(table: Table, layout: Layout) -> dict[int, str]:
     """A category for each bucket that the table's first rows fall in, as column=value."""
     names: dict[int, str] = {}
     for chunk in islice(chain.from_iterable(split.chunks(layout) for split in table.splits), 1):
-        for name in layout.categorical:
+        for name in layout.hashed:
             spellings = _canonical(plain(chunk.columns[name][:5000]).unique(), name, layout.marks.decimal != ".")
-            buckets = _hashed(spellings, name, layout.hash_bits).tolist()
-            names = {i: f"{name}={text.decode()[:40]}" for i, text in zip(buckets, spellings, strict=True)} | names
+            found = _hashed(spellings, name, layout.hash_bits).tolist()
+            names = {i: f"{name}={text.decode()[:40]}" for i, text in zip(found, spellings, strict=True)} | names
     return names
 
 

@@ -1,4 +1,4 @@
-"""Stream a model's predictions to a file, in input order."""
+"""Write a model's predictions, streamed in input order, or its coefficient table."""
 
 import csv
 import io
@@ -16,14 +16,16 @@ import pyarrow.parquet
 
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.locations import PathLike, shown
+from sparkridge.model.applying import warn_of_unseen
 from sparkridge.model.carried import converters
-from sparkridge.model.evaluation import block_scores, metrics
+from sparkridge.model.evaluation import metrics
 from sparkridge.model.linear import Model
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.losses import LOSSES
-from sparkridge.numerics.merging import Additive
+from sparkridge.numerics.merging import Additive, Keyed
 from sparkridge.numerics.scores import Scores
 from sparkridge.outputs import atomic, suffix_of
+from sparkridge.readers.cells import plain
 from sparkridge.readers.numerals import NUMBER
 from sparkridge.readers.table import PREDICTION
 from sparkridge.runtime.dataset import Dataset
@@ -35,6 +37,7 @@ class _Counts(Additive):
     empty_predictions: int = 0
     filled_cells: int = 0
     scores: Scores = field(default_factory=Scores)
+    unseen: Keyed = field(default_factory=Keyed)
 
 
 def _predict(model: Model, finish: Callable[[Any], Any], blocks: Iterator[Block]) -> Iterator[Any]:
@@ -44,8 +47,12 @@ def _predict(model: Model, finish: Callable[[Any], Any], blocks: Iterator[Block]
         margins = model.margins(block)
         predictions = LOSSES[model.loss].prediction(margins)
         gaps = np.isnan(predictions)
-        counts += _Counts(len(block), int(gaps.sum()), block.filled, block_scores(model, block, margins))
-        yield finish(block.carried | {PREDICTION: pa.array(predictions, mask=gaps)})
+        scores = LOSSES[model.loss].scores(margins, block.t, block.weights)
+        counts += _Counts(len(block), int(gaps.sum()), block.filled, scores, Keyed(block.unseen))
+        yield finish(
+            {name: plain(values) for name, values in block.carried.items()}
+            | {PREDICTION: pa.array(predictions, mask=gaps)}
+        )
     yield counts
 
 
@@ -78,12 +85,7 @@ def write_predictions(model: Model, dataset: Dataset, path: PathLike) -> dict[st
     """Stream predictions to a .csv, .tsv or .parquet file. Returns counts, and metrics if there are labels."""
     names = [*dataset.layout.carry, PREDICTION]
     require(PREDICTION not in names[:-1], f"a column called {PREDICTION} can't be carried through")
-    suffix = suffix_of(path)
-    require(
-        suffix in ("", ".csv", ".txt", ".tsv", ".parquet"),
-        f"cannot write {shown(path)}: predictions go to .csv, .tsv or .parquet",
-    )
-    separator = {".parquet": None, ".tsv": "\t"}.get(suffix, ",")
+    separator = _separator(path)
     finish = partial(_as_text, separator) if separator else partial(_as_table, converters(dataset))
     counts, writer = _Counts(), None
     with atomic(path) as scratch, scratch.open("wb") as file, ExitStack() as stack:
@@ -98,8 +100,30 @@ def write_predictions(model: Model, dataset: Dataset, path: PathLike) -> dict[st
                 writer = writer or stack.enter_context(_parquet_writer(file, part.schema))
                 writer.write_table(part)
         require(counts.rows, f"{dataset.table.name} has no rows")
+    warn_of_unseen(counts.unseen)
     scores = (report := vars(counts)).pop("scores")
+    report["unseen"] = {name: found.rows for name, found in counts.unseen.items()}
     return report | {"metrics": metrics(model, scores) if scores.weight else None}
+
+
+def write_table(model: Model, path: PathLike) -> None:
+    """The coefficient table, as .csv, .tsv or .parquet."""
+    terms, separator = model.terms(), _separator(path)
+    columns = {"term": pa.array(terms.names)} | {
+        name: pa.array(values, from_pandas=True) for name, values in terms.columns.items()
+    }
+    with atomic(path) as scratch:
+        if separator:
+            scratch.write_bytes(_header(list(columns), separator) + _as_text(separator, columns))
+        else:
+            pyarrow.parquet.write_table(pa.table(columns), scratch)
+
+
+def _separator(path: PathLike) -> str | None:
+    suffix = suffix_of(path)
+    is_known = suffix in ("", ".csv", ".txt", ".tsv", ".parquet")
+    require(is_known, f"cannot write {shown(path)}: tables go to .csv, .tsv or .parquet")
+    return {".parquet": None, ".tsv": "\t"}.get(suffix, ",")
 
 
 def _parquet_writer(file: Any, schema: Any) -> Any:

@@ -1,0 +1,80 @@
+"""From a reader's blocks to those that an engine works on."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sparkridge.engines.engine import Needs
+from sparkridge.numerics.block import BLOCK_CELLS, Block, stacked
+from sparkridge.numerics.compact import Compact, Mapped, UsedColumns, renumbered
+from sparkridge.numerics.subsets import Indices
+from sparkridge.numerics.tally import Tally
+from sparkridge.optimize.driver import Vector
+
+
+class Shift(NamedTuple):
+    """Values to subtract from the few columns whose offset would otherwise swamp their spread."""
+
+    columns: Indices
+    values: Vector
+    label: float
+
+    @classmethod
+    def of(cls, origin: Vector) -> "Shift":
+        columns = np.flatnonzero(origin[:-1])
+        return cls(columns, origin[columns], origin[-1])
+
+    def __call__(self, block: Block, dtype: Any = float) -> Block:
+        design = block.design.minus(self.columns, self.values, dtype)
+        return replace(block, design=design, t=block.t.astype(dtype) - self.label)
+
+
+def mapped_blocks(needs: Needs, blocks: Iterator[Block]) -> Iterator[Mapped]:
+    for block in blocks:
+        tally = Tally.of(block, needs.training[0].rows, needs.count_nonzeros)
+        block = replace(block, t=needs.loss.labels(block.t))
+        for number, feature_map in enumerate(needs.maps):
+            for piece in feature_map.apply(block):
+                yield Mapped(number, piece, tally)
+                tally = Tally()
+
+
+def compact_blocks(needs: Needs, shift: Shift | None, blocks: Iterator[Block]) -> Iterator[Compact]:
+    mapped = mapped_blocks(needs, blocks)
+    for one in mapped if needs.partitions else _joined(mapped):
+        yield Compact.of(one._replace(block=shift(one.block)) if shift else one)
+
+
+def _joined(blocks: Iterable[Mapped]) -> Iterator[Mapped]:
+    """Small files make small blocks, each of which would cost every pass its calls."""
+    waiting: dict[int, list[Mapped]] = defaultdict(list)
+    sizes: dict[int, int] = defaultdict(int)
+
+    def join(number: int) -> Mapped:
+        group, _ = waiting.pop(number), sizes.pop(number)
+        return Mapped(number, stacked([one.block for one in group]), sum((one.tally for one in group), Tally()))
+
+    for one in blocks:
+        waiting[one.feature_map].append(one)
+        sizes[one.feature_map] += one.block.design.size + 8 * len(one.block)
+        if sizes[one.feature_map] > BLOCK_CELLS // 2:
+            yield join(one.feature_map)
+    yield from map(join, list(waiting))
+
+
+def widened(used: UsedColumns | None, numeric: int, width: int, blocks: Iterator[Compact]) -> Iterator[Mapped]:
+    return (block.widened(numeric, width) for block in renumbered(blocks, used))
+
+
+def count_columns(blocks: Iterator[Compact]) -> dict[str, Any]:
+    """The tally, the columns in use and the number of stored entries."""
+    tally, used, entries = Tally(), np.zeros(0, bool), 0
+    for block in blocks:
+        tally, entries = tally + block.tally, entries + block.design.size
+        if (needed := block.columns.max(initial=-1) + 1) > len(used):
+            used = np.pad(used, (0, needed - len(used)))
+        used[block.columns] = True
+    return {"tally": tally, "used": UsedColumns.of(used), "entries": entries}

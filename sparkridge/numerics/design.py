@@ -1,0 +1,157 @@
+"""A block's columns as a solver sees them: numbers, dense or sparse, then categories, with three products."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sparkridge.numerics.subsets import Indices, Mask
+from sparkridge.optimize.driver import Vector
+
+Matrix = Any  # A two-dimensional ndarray, or a scipy.sparse.csr_array.
+
+
+def entries(x: Matrix) -> Any:
+    """The stored numbers of a matrix."""
+    return x.data if sparse.issparse(x) else x
+
+
+def csr(values: Any, indices: Any, starts: Any, width: int) -> Matrix:
+    """A CSR matrix with 32-bit indices, which halves the bytes that each product reads for them."""
+    arrays = values, np.asarray(indices, np.int32), np.asarray(starts, np.int32)
+    return sparse.csr_array(arrays, shape=(len(starts) - 1, width))
+
+
+def with_values(x: Matrix, values: Any) -> Matrix:
+    return csr(values, x.indices, x.indptr, x.shape[1]) if sparse.issparse(x) else values
+
+
+def per_entry(x: Matrix, of_columns: Vector) -> Any:
+    """A value for each column, lined up with `entries(x)`."""
+    return of_columns[x.indices] if sparse.issparse(x) else of_columns
+
+
+def dense(x: Matrix) -> Any:
+    return x.toarray() if sparse.issparse(x) else x
+
+
+def side_by_side(parts: list[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    if any(sparse.issparse(part) for part in parts):
+        return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+    return np.concatenate([part.T for part in parts]).T  # Column-major, so that each copy is contiguous.
+
+
+def _renumbered(indices: Any, width: int) -> tuple[Any, Indices]:
+    """The indices counted among those in use, and those."""
+    used = np.zeros(width, bool)
+    used[indices] = True
+    columns = np.flatnonzero(used).astype(np.int32)
+    local = np.empty(width, np.int32)
+    local[columns] = np.arange(len(columns))
+    return local.take(indices), columns
+
+
+@dataclass(frozen=True)
+class Design:
+    """The columns are those of `x`, then `levels` indicators. Each row of `codes` lists its indicators that are 1."""
+
+    x: Matrix
+    codes: Any = None
+    levels: int = 0
+
+    @property
+    def numeric(self) -> int:
+        return int(self.x.shape[1])
+
+    @property
+    def width(self) -> int:
+        return self.numeric + self.levels
+
+    @property
+    def size(self) -> int:
+        """How many entries are stored."""
+        return int(self.x.size + (self.codes.size if self.levels else 0))
+
+    @cached_property
+    def indicators(self) -> Matrix:
+        """A sparse view of the codes, for products. It is never stored."""
+        starts = np.arange(0, self.codes.size + 1, self.codes.shape[1])
+        return csr(np.ones(self.codes.size), self.codes.ravel(), starts, self.levels)
+
+    def __getitem__(self, rows: slice | Mask | Indices) -> "Design":
+        return Design(self.x[rows], self.codes[rows] if self.levels else None, self.levels)
+
+    def times(self, w: Any) -> Any:
+        """X @ w."""
+        product = self.x @ w[: self.numeric]
+        return product + self.indicators @ w[self.numeric : self.width] if self.levels else product
+
+    def transposed_times(self, r: Any) -> Any:
+        """X.T @ r."""
+        return np.concatenate([self.x.T @ r, self.indicators.T @ r]) if self.levels else self.x.T @ r
+
+    def add_curvature(self, h: Vector, half: Matrix) -> None:
+        """Add to `half` a matrix that makes X.T @ diag(h) @ X when its transpose is added to it."""
+        rows = self.x * np.sqrt(h)[:, None]
+        half[: self.numeric, : self.numeric] += dense(rows.T @ rows) / 2
+        if self.levels:
+            half[self.numeric :, : self.numeric] += dense(self.indicators.T @ (self.x * h[:, None]))
+            self.add_pairs(h, half, self.numeric)
+
+    def add_pairs(self, h: Vector, half: Matrix, first: int = 0) -> None:
+        """The indicators' part of that, from row and column `first` on: the weight of each pair of levels."""
+        cells, codes = half.reshape(-1), np.array(self.codes.T, np.intp, order="C") + first
+        for i, one in enumerate(codes):
+            row = one * len(half)
+            np.add.at(cells, row + one, h / 2)
+            for other in codes[i + 1 :]:
+                np.add.at(cells, row + other, h)
+
+    def squared(self) -> Matrix:
+        """Each entry's square. Two hashed categories of a row can share an indicator, which is then 2."""
+        x = side_by_side([self.x, self.indicators.copy()]) if self.levels else self.x
+        if self.levels:
+            x.sum_duplicates()
+        return with_values(x, entries(x) ** 2)
+
+    def minus(self, columns: Indices, values: Vector, dtype: Any = float) -> "Design":
+        """With `values` taken from those numeric columns."""
+        x, rows = self.x.astype(dtype), self.x.shape[0]
+        if not sparse.issparse(x):
+            x[:, columns] -= values
+            return replace(self, x=x)
+        width = max(self.numeric, columns.max(initial=-1) + 1)
+        shift = csr(np.tile(values, rows), np.tile(columns, rows), np.arange(rows + 1) * len(columns), width)
+        return replace(self, x=csr(x.data, x.indices, x.indptr, width) - shift)
+
+    def compacted(self) -> tuple["Design", Indices]:
+        """Only the columns that these rows use, and which those are."""
+        if sparse.issparse(self.x):
+            indices, columns = _renumbered(self.x.indices, self.numeric)
+            x = csr(self.x.data, indices, self.x.indptr, len(columns))
+        else:
+            x, columns = np.asarray(self.x, float), np.arange(self.numeric, dtype=np.int32)
+        if not self.levels:
+            return Design(x), columns
+        codes, levels = _renumbered(self.codes, self.levels)
+        return Design(x, codes, len(levels)), np.append(columns, levels + np.int32(self.numeric))
+
+    def widened(self, columns: Indices, numeric: int, width: int) -> "Design":
+        """The inverse of `compacted`, for data of so many numeric columns, and so many in all."""
+        x = csr(self.x.data, columns[self.x.indices], self.x.indptr, numeric) if sparse.issparse(self.x) else self.x
+        return (
+            Design(x, columns[self.numeric :].take(self.codes) - numeric, width - numeric) if self.levels else Design(x)
+        )
+
+    @classmethod
+    def stacked(cls, designs: list["Design"]) -> "Design":
+        xs, first = [design.x for design in designs], designs[0]
+        codes = np.concatenate([design.codes for design in designs]) if first.levels else None
+        if not any(map(sparse.issparse, xs)):
+            return cls(np.concatenate(xs), codes, first.levels)
+        width, xs = max(x.shape[1] for x in xs), list(map(sparse.csr_array, xs))
+        return cls(sparse.vstack([csr(x.data, x.indices, x.indptr, width) for x in xs], "csr"), codes, first.levels)

@@ -1,0 +1,80 @@
+"""Triangular factors: a few rows R that have the same products of columns, R'R, as all the data."""
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from sparkridge.numerics.design import Matrix
+from sparkridge.numerics.subsets import Indices
+from sparkridge.optimize.driver import Vector
+
+EPSILON = float(np.finfo(float).eps)
+# With columns scaled to unit length, a singular value this far below the largest is rounding.
+SINGULAR = 1e-12
+# The same where part of a factor comes from sums of products, and for a pivot of those sums themselves.
+SINGULAR_WITH_SUMS, SMALLEST_PIVOT = 1e-10, 1e-11
+
+
+def stack_factor(upper: Matrix, rows: Matrix, triangular: bool = False) -> Matrix:
+    """The triangular factor of the square factor `upper` stacked on `rows`."""
+    size = len(upper)
+    return lapack.dtpqrt(len(rows) if triangular else 0, min(size, 16 if size < 512 else 64), upper, rows)[0]
+
+
+def factor_of(rows: Matrix) -> Matrix:
+    """The square triangular factor of any rows."""
+    width = rows.shape[1]
+    upper = np.linalg.qr(rows, mode="r") if rows.size else rows[:0]
+    return np.pad(upper, ((0, width - len(upper)), (0, 0)))
+
+
+def unit_columns(factor: Matrix, keep_last: bool = False) -> tuple[Matrix, Indices, Vector]:
+    """The square factor of the columns that aren't zero, each of length 1, with their numbers and their lengths."""
+    width = factor.shape[1] - keep_last
+    lengths = np.linalg.norm(factor[:, :width], axis=0)
+    used = np.flatnonzero(lengths)
+    if len(used) < width:
+        factor = factor_of(factor[:, np.append(used, np.full(int(keep_last), width))])
+    return factor[: factor.shape[1]] / np.append(lengths[used], np.ones(int(keep_last))), used, lengths[used]
+
+
+def smallest_singular_value(upper: Matrix) -> float:
+    """An estimate from above, by inverse iteration."""
+    if abs(upper.diagonal()).min() < EPSILON:
+        return 0.0
+    vector, growth = np.cos(np.arange(len(upper)) ** 2), 1.0
+    with np.errstate(all="ignore"):
+        for _ in range(3):
+            vector = linalg.cho_solve((upper, False), vector / np.linalg.norm(vector), check_finite=False)
+            growth = float(np.linalg.norm(vector))
+    return growth**-0.5 if np.isfinite(growth) else 0.0
+
+
+def pivoted_root(gram: Matrix) -> tuple[Matrix, Indices]:
+    """Rows R with R'R = gram, as many as its rank, and the columns in which they are upper triangular."""
+    if not gram.diagonal().any():
+        return gram[:0], np.empty(0, int)
+    lengths = np.sqrt(gram.diagonal().clip(0))
+    scale = np.where(lengths > 0, lengths, 1)
+    upper, pivots, rank, _ = lapack.dpstrf(gram / scale / scale[:, None], tol=SMALLEST_PIVOT)
+    return np.triu(upper[:rank])[:, np.argsort(pivots)] * lengths, pivots[:rank] - 1
+
+
+def with_indicators(factor: Matrix, cross: Matrix, pairs: Matrix) -> Matrix:
+    """The factor of [1 X C t], from that of Z = [1 X t], and the products C'Z and C'C with the indicators C.
+
+    C goes first, since counts are exact and show its dependent columns exactly. What C leaves of Z is found in Z's
+    orthonormal coordinates, so Z's condition number is never squared.
+    """
+    root, pivots = pivoted_root(pairs)
+    explained = linalg.solve_triangular(root[:, pivots], cross[pivots], trans="T") if len(root) else cross[:0]
+    lengths = np.linalg.norm(factor, axis=0)
+    scale = np.where(lengths > 0, lengths, 1)
+    _, values, right = linalg.svd(factor / scale)
+    values, right = values[values > SINGULAR * values[0]], right[values > SINGULAR * values[0]]
+    overlap = explained / scale @ right.T / values
+    left_over, directions = linalg.eigh(np.eye(len(values)) - overlap.T @ overlap)
+    is_real = left_over > 1e3 * EPSILON * (abs(directions).T @ (values[0] / values))
+    rest = (directions * np.sqrt(left_over * is_real)).T * values @ right * lengths
+    z, c = np.vstack([explained, rest]), np.pad(root, ((0, len(rest)), (0, 0)))
+    return factor_of(np.column_stack([z[:, :-1], c, z[:, -1]]))

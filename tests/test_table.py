@@ -1,0 +1,219 @@
+"""The coefficient table, and how a model shows itself."""
+
+import json
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from helpers import FORMAT_1, cli, write
+from hypothesis import given
+from hypothesis import strategies as st
+from pyspark.ml.feature import VectorAssembler
+from scipy import sparse
+from scipy.special import expit
+
+from sparkridge import SparkRidgeError, fit, load
+
+COLUMNS = ["estimate", "std_error", "statistic", "p_value", "lower", "upper"]
+
+
+def shops(rows=400, seed=0):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"x": random.normal(2000, 3, rows), "z": random.exponential(1e-3, rows)})
+    frame = frame.assign(shop=random.choice(list("abc"), rows), day=random.choice(["sat", "sun"], rows))
+    signal = (frame["x"] - 2000) / 3 + (frame["shop"] == "b")
+    amount = signal + random.normal(size=rows) * (1 + 500 * frame["z"])
+    return frame.assign(label=amount, sold=random.random(rows) < expit(signal), w=random.integers(0, 4, rows))
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    route=st.sampled_from([("squared", "summary"), ("squared", "block"), ("logistic", "block")]),
+    intercept=st.booleans(),
+    robust=st.booleans(),
+    weighted=st.booleans(),
+)
+def test_the_table_is_that_of_statsmodels(seed, route, intercept, robust, weighted):
+    frame, label = shops(seed=seed), "label" if route[0] == "squared" else "sold"
+    options = {"loss": route[0], "engine": route[1], "intercept": intercept, "robust": robust, "tolerance": 1e-12}
+    model = fit(frame, label, 0, features=["x", "z", "shop", "day"], weight="w" if weighted else None, **options)
+    table, kept = model.table(), frame[frame["w"] > 0] if weighted else frame
+    assert list(table.index[table["note"] == "reference"]) == ["shop=a"] * intercept + ["day=sat"]
+    table = table[table["note"] == ""]
+    x = pd.get_dummies(kept, columns=["shop", "day"], prefix_sep="=").assign(intercept=1)[table.index].astype(float)
+    t, weights = kept[label].astype(float), kept["w"].to_numpy() if weighted else np.ones(len(kept))
+    if route[0] == "squared":
+        peer = sm.WLS(t, x, weights).fit("qr", cov_type="HC0" if robust else "nonrobust", use_t=True)
+    else:
+        peer = sm.GLM(t, x, sm.families.Binomial(), var_weights=weights).fit(
+            tol=1e-13, cov_type="HC0" if robust else "nonrobust"
+        )
+    expected = np.column_stack([peer.params, peer.bse, peer.tvalues, peer.pvalues, peer.conf_int()])
+    np.testing.assert_allclose(table[COLUMNS], expected, rtol=2e-5, atol=1e-12)
+
+
+def check_public_tables(reference, tmp_path):
+    entries = json.loads((reference / "expected.json").read_text())["tables"]
+    wanted = [key for key in entries if key.startswith(("diamonds", "default"))]
+    assert len(wanted) == 3
+    for key in wanted:
+        name, *flags = shlex.split(key)
+        for column, more in (("std_error", []), ("robust_std_error", ["--robust"]))[: 1 + ("terms" in entries[key])]:
+            cli("fit", reference / "tables" / name, *flags, *more, "--out", tmp_path / "model")
+            table = load(tmp_path / "model").table()
+            for term, known in entries[key].get("terms", entries[key]).items():
+                known = [known["estimate"], known[column]] if isinstance(known, dict) else [known]
+                np.testing.assert_allclose(table.loc[term].iloc[: len(known)].astype(float), known, rtol=1e-6)
+
+
+def test_public_tables(reference, tmp_path):
+    check_public_tables(reference, tmp_path)
+    book = fit(reference / "tables/default.csv.gz", "default", 0, loss="logistic").table()
+    assert book["statistic"].dropna().round(2).tolist() == [-22.08, 24.74, 0.37, -2.74]
+
+
+def test_public_tables_on_spark(spark, reference, tmp_path):
+    check_public_tables(reference, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "least_r2"),
+    [
+        ("ames.csv.gz", {"label": "Sale_Price"}, 0.84),
+        ("diamonds.csv.gz", {"label": "price"}, 0.91),
+        ("hitters.csv", {"label": "Salary", "drop": "rownames", "missing": "drop"}, 0.35),
+        ("penguins.csv", {"label": "Body Mass (g)", "drop": "Date Egg", "missing": "mean"}, 0.85),
+    ],
+)
+def test_public_tables_need_few_options(reference, name, options, least_r2):
+    assert fit(reference / "tables" / name, **options).report["validation"]["r2"] > least_r2
+
+
+def test_standard_errors_take_at_most_one_more_pass():
+    frame = shops().drop(columns=["sold", "w"])
+    passes = [
+        fit(frame, reg_param=value, robust=robust).report["passes"]
+        for value, robust in ((1, False), (0, False), (0, True))
+    ]
+    assert passes == [2, 2, 3]
+
+
+def test_a_penalized_fit_has_estimates_alone():
+    model = fit(shops(), reg_param=0.1, features=["x", "shop"])
+    table = model.table()
+    assert list(table) == ["estimate"] and list(table.index) == ["intercept", "x", "shop=a", "shop=b", "shop=c"]
+    assert table["estimate"].tolist() == [model.intercept, *model.coefficients]
+    with pytest.raises(SparkRidgeError, match="robust is for an unpenalized fit"):
+        fit(shops(), robust=True)
+
+
+@pytest.mark.parametrize(("loss", "engine"), [("squared", "summary"), ("squared", "block"), ("logistic", "block")])
+def test_collinear_and_constant_terms_are_named(loss, engine):
+    frame, label = shops(), "label" if loss == "squared" else "sold"
+    frame = frame.assign(twice=2 * frame["z"], town=frame["shop"].map({"a": "n", "b": "s", "c": "n"}), one=0.1)
+    options = {"loss": loss, "engine": engine, "tolerance": 1e-12}
+    plain = fit(frame, label, 0, features=["x", "z", "shop"], **options).table()
+    model = fit(frame, label, 0, features=["x", "z", "twice", "one", "shop", "town"], **options)
+    table = model.table()
+    assert list(table.index[table["note"] == "collinear"]) == ["z", "twice", "shop=b", "town=s"]
+    assert table.loc["one", "note"] == "constant" and table.loc[table["note"] != "", "std_error"].isna().all()
+    identified = ["intercept", "x", "shop=c"]
+    np.testing.assert_allclose(table.loc[identified, COLUMNS], plain.loc[identified, COLUMNS], rtol=1e-5)
+    assert "collinear" in model.summary() and "z, twice, shop=b, town=s" in model.summary()
+
+
+def test_separation_is_named_and_not_printed():
+    frame = shops()
+    frame.loc[frame["shop"] == "c", "sold"] = False
+    model = fit(frame, "sold", 0, features=["x", "shop"], loss="logistic")
+    table = model.table()
+    assert list(table.index[table["note"] == "separated"]) == ["shop=c"] and np.isnan(table.loc["shop=c", "estimate"])
+    others = fit(frame[frame["shop"] != "c"], "sold", 0, features=["x", "shop"], loss="logistic").table()
+    np.testing.assert_allclose(table[COLUMNS][:-1], others[COLUMNS], rtol=1e-4)
+    assert "separate the classes" in model.summary() and model.predict(frame)[frame["shop"] == "c"].max() < 1e-6
+    wholly = fit(([[-2.0], [-1], [1], [2]], [0, 0, 1, 1]), reg_param=0, loss="logistic")
+    assert wholly.table()["note"].tolist() == ["separated"] * 2
+
+
+def test_tables_without_errors_say_so():
+    x = sparse.random_array((50, 10**4), density=0.02, rng=0)
+    for data in ((x, np.arange(50)), ([[1], [2]], [1, 3])):
+        model = fit(data, reg_param=0)
+        assert model.table()["std_error"].isna().all() and "No standard errors" in model.summary()
+
+
+def test_show_prints_what_fit_did_and_writes_the_table(tmp_path, capsys):
+    shops().replace({"shop": {"b": "\x1b[2Jb"}}).rename(columns={"x": "=x"}).to_csv(tmp_path / "t", index=False)
+    cli("fit", tmp_path / "t", "--drop", "sold", "--reg-param", 0, "--reference", "shop=c", "--out", tmp_path / "m")
+    printed = capsys.readouterr().out
+    cli("show", tmp_path / "m", "--out", tmp_path / "table.csv")
+    assert capsys.readouterr().out.split("Wrote")[0] == printed.split("Wrote")[0] and "\x1b" not in printed
+    written, table = pd.read_csv(tmp_path / "table.csv", index_col="term"), load(tmp_path / "m").table()
+    np.testing.assert_allclose(written[COLUMNS], table[COLUMNS], rtol=1e-13)
+    assert written.index[1] == "'=x" and written.loc["shop=c", "note"] == "reference"
+
+
+@pytest.mark.parametrize("path", sorted(FORMAT_1.glob("*.model")), ids=lambda path: path.stem)
+def test_models_of_format_1_are_shown_and_saved_whole(path, tmp_path, capsys):
+    cli("show", path)
+    old = load(path)
+    assert old.report == json.loads(np.load(path)["header"].tobytes())["report"]
+    assert old.report["largest_coefficients"][0]["name"] in old.summary(most=0) and "Lambda" in capsys.readouterr().out
+    assert old.plot().axes[0].get_yticklabels()[0].get_text() == old.report["largest_coefficients"][0]["name"]
+    old.save(tmp_path / "new")
+    data = FORMAT_1 / json.loads((FORMAT_1 / "expected.json").read_text())[path.name]["data"]
+    assert json.loads(np.load(tmp_path / "new")["header"].tobytes())["version"] == 2
+    np.testing.assert_array_equal(load(tmp_path / "new").predict(data), old.predict(data))
+
+
+def test_a_notebook_shows_the_summary_and_the_table_as_text():
+    frame = shops().replace({"shop": {"b": "<script>$b$"}}).rename(columns={"x": "<b>x"})
+    html = fit(frame, reg_param=0, drop="sold")._repr_html_()
+    assert "&lt;script&gt;" in html and "&lt;b&gt;x" in html and "<script" not in html and "<b>" not in html
+    assert "std_error" in html and "RMSE" in html and "$b$" not in html
+
+
+@pytest.mark.parametrize(("loss", "label"), [("squared", "label"), ("logistic", "sold")])
+def test_evaluate_gives_the_validation_metrics_on_other_data(loss, label):
+    model, new = fit(shops(), label, loss=loss, features=["x", "shop"]), shops(seed=1)
+    metrics, predicted, t = model.evaluate(new), model.predict(new), new[label]
+    assert metrics.keys() == model.report["validation"].keys()
+    expected = np.sqrt(np.mean((predicted - t) ** 2)) if loss == "squared" else -np.log(abs(1 - t - predicted)).mean()
+    assert next(iter(metrics.values())) == pytest.approx(expected)
+    with pytest.raises(SparkRidgeError, match="no label column"):
+        model.evaluate(new.drop(columns=label))
+
+
+def test_the_figure_shows_the_largest_terms_with_their_intervals(tmp_path):
+    frame = shops().rename(columns={"x": r"$\oops$"})
+    model = fit(frame, reg_param=0, drop=["sold", "w"])
+    figure, row, spread = model.plot(), model.table().loc[r"$\oops$"], frame.iloc[:, 0].std(ddof=0)
+    assert figure.axes[0].get_yticklabels()[0].get_text() == r"$\oops$"
+    np.testing.assert_allclose(
+        figure.axes[0].collections[0].get_segments()[0][:, 0], row[["lower", "upper"]].astype(float) * spread
+    )
+    figure.savefig(tmp_path / "figure.png")
+    assert len(fit(frame, drop="sold", diagnostics=True).plot().axes) == 4
+
+
+def test_assembled_vectors_keep_their_column_names(spark, tmp_path):
+    rows = spark.createDataFrame(shops()[["x", "z", "label"]])
+    assembled, reordered = (
+        VectorAssembler(inputCols=names, outputCol="features").transform(rows) for names in (["z", "x"], ["x", "z"])
+    )
+    assembled.write.parquet(str(tmp_path / "t"))
+    for source in (assembled, tmp_path / "t"):
+        fit(source, reg_param=0).save(tmp_path / "m")
+        assert load(tmp_path / "m").feature_names == ["z", "x"]
+    with pytest.raises(SparkRidgeError, match="holds x, z, but the model has z, x"):
+        load(tmp_path / "m").predict(reordered)
+
+
+def test_a_wrong_reference_is_refused(tmp_path):
+    for reference, message in (({"shop": "q"}, "no level 'q', but a, b, c"), ({"x": 1}, "no named levels")):
+        with pytest.raises(SparkRidgeError, match=message):
+            fit(shops(), reg_param=0, reference=reference)
+    with pytest.raises(SystemExit, match="COLUMN=LEVEL"):
+        cli("fit", write(tmp_path / "t", "x"), "--reference", "shop", "--out", tmp_path / "m")
