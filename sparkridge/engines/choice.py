@@ -1,7 +1,7 @@
 """Pick an engine by width, sparsity, loss and memory, and make its first passes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -32,6 +32,11 @@ def _pays_for_a_matrix(width: int, entries_per_row: float, narrow: int = ALWAYS_
     return width <= narrow or (width <= MAX_MATRIX_WIDTH and width**2 <= PASSES_COST_PER_ENTRY * entries_per_row)
 
 
+def _blas_for(width: int) -> AbstractContextManager[None]:
+    """On small matrices, BLAS's threads spend longer waiting for each other than they save."""
+    return blas_threads(1) if width <= ALWAYS_NARROW else nullcontext()
+
+
 def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float) -> bool:
     if choice != "auto":
         return choice == "summary"
@@ -49,7 +54,8 @@ def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterato
         is_known = width <= ALWAYS_NARROW or not layout.sparse
         if is_known and _takes_summary(choice, needs, width, numeric + len(layout.categorical)):
             source = Source(dataset, partial(mapped_blocks, needs))
-            yield SummaryEngine.read(source, needs, layout, np.ones(width, bool), numeric, name)
+            with _blas_for(width):
+                yield SummaryEngine.read(source, needs, layout, np.ones(width, bool), numeric, name)
             return
 
     with dataset.stored(partial(compact_blocks, needs, None)) as blocks:
@@ -60,7 +66,8 @@ def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterato
         numeric, width = int(active[: needs.maps[0].width(layout.width or 0)].sum()), int(active.sum())
         source = Source(blocks, partial(widened, used, numeric, width))
         if _takes_summary(choice, needs, width, entries_per_row):
-            yield SummaryEngine.read(source, needs, layout, active, numeric, name)
+            with _blas_for(width):
+                yield SummaryEngine.read(source, needs, layout, active, numeric, name)
             return
         affordable = _pays_for_a_matrix(width, entries_per_row, 2 * ALWAYS_NARROW)
         engine = BlockEngine(layout, needs.loss, tally, active, numeric, np.zeros(width + 1), source, used, affordable)
