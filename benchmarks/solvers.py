@@ -25,7 +25,7 @@ def main() -> None:
         for path, objective in inputs:
             model = sparkridge.fit(path, reg_param=LAMBDA, standardize=False, progress=False, **options)
             gap = objective(model) / optima.setdefault(path, objective(model)) - 1
-            cells += [str(model.report["passes"]), f"{gap:.0e}" if gap > 1e-14 else "rounding"]
+            cells += [str(model.report["passes"]), f"{gap:.0e}" if gap > 1e-14 else "0"]
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
 
 
