@@ -4,7 +4,7 @@ import codecs
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -89,6 +89,10 @@ class Reading:
             ) from None
         self.encoding = codecs.lookup(self.encoding).name.removesuffix("-sig")
 
+    def reading(self) -> dict[str, Any]:
+        """These fields alone. A subclass's may hold data."""
+        return {field.name: getattr(self, field.name) for field in fields(Reading)}
+
     def _require_choices(self, *names: str) -> None:
         for name in names:
             value, choices = getattr(self, name), CHOICES[name]
@@ -167,6 +171,7 @@ class Options(Reading):
                 not getattr(self, name) or self.reg_param == [0],
                 f"{option(name)} is for an unpenalized fit; add {option('reg_param', 0)}",
             )
+            require(not (getattr(self, name) and self.rank), f"{option(name)} doesn't go with {option('rank')}")
         require_whole(self.seed, option("seed"), 0)
         self.seed = int(self.seed)
         require_number(self.tolerance, option("tolerance"))

@@ -219,3 +219,34 @@ def test_gaps_and_strangers_among_labels_in_words(tmp_path):
     ):
         with pytest.raises(SparkRidgeError, match=message):
             fit(path, **options)
+
+
+@pytest.mark.parametrize("gap", [1e3, 3e6, 1e9])
+@pytest.mark.parametrize("shifted", ["x", "label"])
+def test_a_column_that_its_category_almost_explains_keeps_its_digits(gap, shifted):
+    random = np.random.default_rng(0)
+    codes, x = random.integers(0, 3, 300), random.normal(size=300)
+    frame = pd.DataFrame({"x": x, "g": np.array(list("abc"))[codes], "label": 2 * x + random.normal(size=300)})
+    plain = fit(frame, reg_param=0)
+    frame[shifted] += gap * codes
+    model = fit(frame, reg_param=0)
+    np.testing.assert_allclose(*(one.table().loc["x"][:2].astype(float) for one in (model, plain)), rtol=1e-6)
+    assert model.report["training"]["rmse"] == pytest.approx(plain.report["training"]["rmse"], rel=1e-6)
+    assert plain.report["passes"] == 2
+
+
+def test_a_test_set_may_hold_a_level_that_only_dropped_rows_had():
+    frame = pd.DataFrame({"x": [1, 2, 3, 4, None], "g": list("bcbca"), "label": [1, 3, 2, 5, 1.0]})
+    report = fit(frame, reg_param=0, missing="drop", test=frame[:4]).report
+    assert report["test"]["rmse"] == pytest.approx(report["training"]["rmse"])
+
+
+def test_libsvm_labels_may_be_any_two_values(tmp_path):
+    path = write(tmp_path / "t", "1 1:0.5\n2 1:0.7\n1 1:0.8\n2 1:0.9\n")
+    later, first = (fit(path, reg_param=0.1, loss="logistic", positive=label) for label in (None, 1))
+    assert later.report["positive"] == "2" and later.coefficients[0] == pytest.approx(-first.coefficients[0])
+
+
+def test_quadratic_terms_of_categories_alone_add_nothing():
+    frame = pd.DataFrame({"g": list("abab"), "label": [1, 2, 3, 4]})
+    np.testing.assert_allclose(fit(frame, reg_param=0, quadratic=True).predict(frame), [2, 3, 2, 3])

@@ -182,3 +182,15 @@ def test_overlapping_fits_restore_blas():
         other.join()
         assert set(threads()) == {1}
     assert threads() == before
+
+
+@pytest.mark.parametrize(("rows", "density"), [(15, 1), (200, 0.3)])
+def test_a_wild_cell_in_few_rows_or_among_zeros(rows, density):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, 3)) * (random.random((rows, 3)) < density)
+    t = x.sum(axis=1)
+    assert "wild_cells" not in fit((x, t)).report["selection"]
+    x[4, 1] = 999
+    model = fit((x, t))
+    assert model.report["selection"]["wild_cells"] == {"rows": 1, "columns": ["features[1]"]}
+    assert model.coefficients[[0, 2]].min() > 0.3

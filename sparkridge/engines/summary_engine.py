@@ -2,8 +2,8 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -21,6 +21,7 @@ from sparkridge.numerics.subsets import Mask, masks
 from sparkridge.numerics.summary import Summarizer, Summary
 from sparkridge.numerics.sums import Candidates, LossSums, Moments, View
 from sparkridge.numerics.tally import Tally
+from sparkridge.optimize.driver import Vector
 from sparkridge.readers.table import Layout
 
 MAX_SUMMARY_BYTES = 12 * 2**30
@@ -37,8 +38,8 @@ def summary_bytes(views: Iterable[View], width: int) -> int:
     return 8 * (width + 2) ** 2 * (5 * len(groups_of(views)) + 5)
 
 
-def _summarize(groups: list[View], numeric: int, levels: int, blocks: Iterable[Mapped]) -> dict[Any, Any]:
-    summarizers: dict[View, Summarizer] = defaultdict(lambda: Summarizer(numeric, levels))
+def _summarize(groups: list[View], start: Callable[[], Summarizer], blocks: Iterable[Mapped]) -> dict[Any, Any]:
+    summarizers: dict[View, Summarizer] = defaultdict(start)
     total = Tally()
     with np.errstate(over="ignore", invalid="ignore"):  # The engine reports an overflow.
         for feature_map, block, tally in blocks:
@@ -50,9 +51,11 @@ def _summarize(groups: list[View], numeric: int, levels: int, blocks: Iterable[M
     return {TALLY: total, **summaries}
 
 
-def _summaries(source: Source, views: Sequence[View], numeric: int, width: int) -> dict[Any, Any]:
+def _summaries(
+    source: Source, views: Sequence[View], numeric: int, width: int, taken_off: Any = None
+) -> dict[Any, Any]:
     groups = groups_of(views)
-    task = partial(_summarize, groups, numeric, width - numeric)
+    task = partial(_summarize, groups, partial(Summarizer, numeric, width - numeric, taken_off))
     return source.aggregate(task, merge_dicts, 8 * (width + 2) ** 2 * len(groups))
 
 
@@ -60,7 +63,8 @@ def _summaries(source: Source, views: Sequence[View], numeric: int, width: int) 
 class SummaryEngine(Engine):
     name, takes_passes = "summary", False
     summaries: dict[View, Summary]
-    _factors: dict[View, Matrix] = field(default_factory=dict)
+    _level_effects: Matrix | None = None  # Taken off the rows, if categories explain a column almost wholly.
+    _factors: dict[View, tuple[Matrix, bool]] = field(default_factory=dict)
 
     @classmethod
     def read(
@@ -80,25 +84,36 @@ class SummaryEngine(Engine):
             squares = [np.linalg.norm(one.factor) ** 2 + one.origin @ one.origin for one in summaries.values()]
         require_finite(np.array(squares), name)
         origin = np.insert(summaries[min(summaries, key=repr)].origin, -1, np.zeros(width - numeric))
-        return cls(layout, needs.loss, tally, active, numeric, origin, source._replace(origin=origin), summaries)
+        engine = cls(layout, needs.loss, tally, active, numeric, origin, source._replace(origin=origin), summaries)
+        engine._whole_factor(final := needs.training[0])
+        if engine._factors[final][1] and (merged := engine._merged(final)):
+            engine = replace(engine, summaries={}, _level_effects=merged.level_effects(), _factors={})
+            engine.add_views(needs.views)
+        return engine
+
+    @property
+    def _numeric_origin(self) -> Vector:
+        return np.delete(self.origin, slice(self.numeric, -1))
 
     def add_views(self, views: Sequence[View]) -> None:
-        found = _summaries(self.source, views, self.numeric, self.width)
+        taken_off = None if self._level_effects is None else (self._numeric_origin, self._level_effects)
+        found = _summaries(self.source, views, self.numeric, self.width, taken_off)
         del found[TALLY]
         self.summaries |= found
+
+    def _merged(self, view: View) -> Summary | None:
+        summaries = [self.summaries[group] for group in groups_of([view]) if group in self.summaries]
+        return reduce(operator.add, summaries).moved_to(self._numeric_origin) if summaries else None
 
     def _whole_factor(self, view: View) -> Matrix:
         """R of the view's [1, (X t) - origin]. It is zero if the view is empty."""
         if view not in self._factors:
-            summaries = [self.summaries[group] for group in groups_of([view]) if group in self.summaries]
-            factor = np.zeros((self.width + 2, self.width + 2))
-            if summaries:
-                origin = np.delete(self.origin, slice(self.numeric, -1))
-                factor = reduce(operator.add, summaries).moved_to(origin).whole_factor()
-                constant = np.flatnonzero(self.is_constant(_moments(factor)))
-                factor[1:, 1 + constant] = 0
-            self._factors[view] = factor
-        return self._factors[view]
+            factor, lost_digits = np.zeros((self.width + 2, self.width + 2)), False
+            if merged := self._merged(view):
+                factor, lost_digits = merged.whole_factor(self._level_effects)
+                factor[1:, 1 + np.flatnonzero(self.is_constant(_moments(factor)))] = 0
+            self._factors[view] = factor, lost_digits
+        return self._factors[view][0]
 
     def moments(self, view: View) -> Moments:
         return _moments(self._whole_factor(view))

@@ -70,7 +70,11 @@ class Model:
             if self.inference
             else {"estimate": estimates[shown]}
         )
-        return Terms([INTERCEPT, *names][shown], columns, len(self.coefficients) + has_intercept)
+        return Terms([self._intercept_name, *names][shown], columns, len(self.coefficients) + has_intercept)
+
+    @property
+    def _intercept_name(self) -> str:
+        return f"({INTERCEPT})" if any(column.name == INTERCEPT for column in self.layout.features) else INTERCEPT
 
     def _largest_terms(self, with_intercept: bool) -> Terms:
         effects, indices = [effect for effect in self.report["largest_coefficients"] if effect["coefficient"]], []
@@ -86,7 +90,7 @@ class Model:
         notes = self.inference.notes if self.inference else {}
         noted: dict[str, list[str]] = {}
         numbers = np.array(sorted(notes), int)
-        names = [INTERCEPT] * (0 in notes) + self.terms(numbers[numbers > 0] - 1, with_intercept=False).names
+        names = [self._intercept_name] * (0 in notes) + self.terms(numbers[numbers > 0] - 1, with_intercept=False).names
         for number, name in zip(numbers.tolist(), names, strict=True):
             noted.setdefault(notes[number], []).append(name)
         has_errors = self.inference.dispersion is not None if self.inference else None
@@ -111,11 +115,15 @@ class Model:
         """The coefficients, and then what an unseen level of each category adds."""
         if not self.layout.categories:
             return self.coefficients
-        levels = self.coefficients[len(self.coefficients) - self.layout.indicators :]
-        spans = pairwise(self.layout.level_starts)
-        return np.append(
-            self.coefficients, [levels[i:j].mean() if i < j and not self.reg_param else 0 for i, j in spans]
-        )
+        # The estimates of levels that separate are arbitrary. If the reference level does, the intercept's is too.
+        notes = self.inference.notes if self.inference else {}
+        is_arbitrary = np.zeros(len(self.coefficients) + 1, bool)
+        is_arbitrary[[term for term, note in notes.items() if note == "separated"]] = True
+        unseen, first = [], len(self.coefficients) - self.layout.indicators
+        for start, end in pairwise(first + np.array(self.layout.level_starts)):
+            levels, counts = self.coefficients[start:end], is_arbitrary[1:][start:end] == is_arbitrary[0]
+            unseen.append(0 if self.reg_param or start == end else levels[counts if counts.any() else ...].mean())
+        return np.append(self.coefficients, unseen)
 
     def margins(self, block: Block) -> Vector:
         pieces = self.feature_map.apply(block)

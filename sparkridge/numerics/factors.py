@@ -13,6 +13,7 @@ EPSILON = float(np.finfo(float).eps)
 SINGULAR = 1e-12
 # The same where part of a factor comes from sums of products, and for a pivot of those sums themselves.
 SINGULAR_WITH_SUMS, SMALLEST_PIVOT = 1e-10, 1e-11
+LITTLE_LEFT = 1e-5  # Of a column's squared length.
 
 
 def stack_factor(upper: Matrix, rows: Matrix, triangular: bool = False) -> Matrix:
@@ -60,11 +61,12 @@ def pivoted_root(gram: Matrix) -> tuple[Matrix, Indices]:
     return np.triu(upper[:rank])[:, np.argsort(pivots)] * lengths, pivots[:rank] - 1
 
 
-def with_indicators(factor: Matrix, cross: Matrix, pairs: Matrix) -> Matrix:
+def with_indicators(factor: Matrix, cross: Matrix, pairs: Matrix) -> tuple[Matrix, bool]:
     """The factor of [1 X C t], from that of Z = [1 X t], and the products C'Z and C'C with the indicators C.
 
     C goes first, since counts are exact and show its dependent columns exactly. What C leaves of Z is found in Z's
-    orthonormal coordinates, so Z's condition number is never squared.
+    orthonormal coordinates, so Z's own condition number isn't squared. It is a difference of squares, though, so
+    the second result tells whether C leaves so little that digits were lost.
     """
     root, pivots = pivoted_root(pairs)
     explained = linalg.solve_triangular(root[:, pivots], cross[pivots], trans="T") if len(root) else cross[:0]
@@ -77,4 +79,13 @@ def with_indicators(factor: Matrix, cross: Matrix, pairs: Matrix) -> Matrix:
     is_real = left_over > 1e3 * EPSILON * (abs(directions).T @ (values[0] / values))
     rest = (directions * np.sqrt(left_over * is_real)).T * values @ right * lengths
     z, c = np.vstack([explained, rest]), np.pad(root, ((0, len(rest)), (0, 0)))
-    return factor_of(np.column_stack([z[:, :-1], c, z[:, -1]]))
+    # Of the ones, C always leaves nothing.
+    return factor_of(np.column_stack([z[:, :-1], c, z[:, -1]])), bool(np.sum(left_over < LITTLE_LEFT) > 1)
+
+
+def solve_gram(gram: Matrix, right_sides: Matrix) -> Matrix:
+    """One solution of gram @ solution = right_sides."""
+    root, pivots = pivoted_root(gram)
+    solution = np.zeros_like(right_sides)
+    solution[pivots] = linalg.cho_solve((root[:, pivots], False), right_sides[pivots])
+    return solution

@@ -46,6 +46,8 @@ class FeatureMap:
 def _products(x: Matrix) -> Matrix:
     """x_i * x_j for i <= j, in the order of numpy.triu_indices."""
     width = x.shape[1]
+    if not width:
+        return x
     if not sparse.issparse(x):
         columns = np.ascontiguousarray(x.T, dtype=float)
         return np.concatenate([columns[i] * columns[i:] for i in range(width)]).T

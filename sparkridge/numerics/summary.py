@@ -6,7 +6,7 @@ import numpy as np
 
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.design import Matrix, dense
-from sparkridge.numerics.factors import stack_factor, with_indicators
+from sparkridge.numerics.factors import factor_of, solve_gram, stack_factor, with_indicators
 from sparkridge.numerics.subsets import Indices, Mask
 from sparkridge.optimize.driver import Vector
 
@@ -39,19 +39,34 @@ class Summary:
         factor = stack_factor(self.factor, other.factor, triangular=True)
         return Summary(self.origin, factor, self.cross + other.cross, self.pairs + other.pairs)
 
-    def whole_factor(self) -> Matrix:
-        """R of [1 X C t]. Without its first row and column, it is the factor of the centred data."""
-        return with_indicators(self.factor, self.cross, self.pairs) if len(self.pairs) else self.factor
+    def whole_factor(self, level_effects: Matrix | None = None) -> tuple[Matrix, bool]:
+        """R of [1 X C t], and whether it lost digits that taking `level_effects` off the rows would have kept.
+
+        Without its first row and column, it is the factor of the centred data.
+        """
+        if not len(self.pairs):
+            return self.factor, False
+        factor, lost_digits = with_indicators(self.factor, self.cross, self.pairs)
+        if level_effects is None:
+            return factor, lost_digits
+        numeric = len(self.origin) - 1
+        factor[:, [*range(1, numeric + 1), -1]] += factor[:, numeric + 1 : -1] @ level_effects
+        return factor_of(factor), False
+
+    def level_effects(self) -> Matrix:
+        """The coefficients of each column of (X t) - origin on the indicators."""
+        return solve_gram(self.pairs, self.cross[:, 1:])
 
 
 class Summarizer:
     """Gathers rows into a buffer, and folds each full buffer into a Gram product or a QR factor."""
 
-    def __init__(self, numeric: int, levels: int) -> None:
+    def __init__(self, numeric: int, levels: int, taken_off: tuple[Vector, Matrix] | None = None) -> None:
+        """`taken_off` is an origin, and level effects to subtract as well."""
         size = numeric + 2
         self._buffer = np.empty((max(1024 + 2 * size, 2**17 // size), size))
         self._used = 0
-        self._origin: Vector | None = None
+        self._origin, self._level_effects = taken_off or (None, None)
         self._factor: Matrix | None = None
         self._gram: Matrix | None = None
         self._certified = np.zeros(size)  # The Gram product's diagonal when it was last shown to be safe.
@@ -77,6 +92,8 @@ class Summarizer:
         space[:, 0] = 1
         np.subtract(x, self._origin[:-1], out=space[:, 1:-1])
         space[:, -1] = t - self._origin[-1]
+        if self._level_effects is not None:
+            space[:, 1:] -= design.indicators @ self._level_effects
         if design.levels:
             weights = np.ones(len(t)) if block.weight is None else block.weight[rows]
             self._cross += design.indicators.T @ (space if block.weight is None else space * weights[:, None])
@@ -106,7 +123,7 @@ class Summarizer:
 
     def finish(self) -> Summary | None:
         """The summary, or None if no row had any weight."""
-        if self._origin is None:
+        if self._origin is None or not (self._used or self._gram is not None or self._factor is not None):
             return None
         if self._gram is None:  # QR of a single buffer costs next to nothing.
             self._gram_is_safe = False

@@ -51,7 +51,8 @@ class LibSvm(TextFormat):
         constants = {
             name: pa.repeat(file.constants[name], len(labels)) for name in layout.names if name in file.constants
         }
-        return Chunk(constants | {LABEL: labels, FEATURES: _fitted(x, layout, locate_row)}, len(labels), locate_row)
+        features = _fitted(x, layout, locate_row) if layout.features else x
+        return Chunk(constants | {LABEL: labels, FEATURES: features}, len(labels), locate_row)
 
 
 def _rows(data: bytes) -> Iterator[tuple[int, list[bytes]]]:

@@ -40,7 +40,10 @@ def _largest_terms(terms: Terms, axis: Any, report: Report) -> None:
     axis.plot(terms.columns["estimate"] * spread, places, "o", color=BLUE)
     if has_intervals := "lower" in terms.columns:
         axis.hlines(places, terms.columns["lower"] * spread, terms.columns["upper"] * spread, color=BLUE)
-    axis.set_yticks(places, [printable(name)[:30] for name in terms.names], parse_math=False, fontsize=8)
+    notes = [f" ({note})" * bool(note) for note in terms.columns.get("note", [""] * len(places))]
+    labels = [printable(name)[:30] + note for name, note in zip(terms.names, notes, strict=True)]
+    axis.set_yticks(places, labels, parse_math=False, fontsize=8)
+    axis.set_ylim(-0.5, len(places) - 0.5)
     axis.set(
         title="Largest effects" + ", with 95% intervals" * has_intervals, xlabel="Coefficient times its feature's sd"
     )

@@ -35,6 +35,7 @@ def open_dataset(
     data: Any, reading: Reading, label: Name | None = None, trust_pickles: bool = False
 ) -> Iterator[Dataset]:
     """`label` is a column that the data should have, which helps to tell a header from a row."""
+    reading = Reading(**reading.reading())  # It travels to the tasks.
     with ExitStack() as stack:
         opener = _Opener(stack, stack.enter_context(closing(Progress(reading.progress))), reading, label, trust_pickles)
         if isinstance(data, str | os.PathLike):

@@ -1,6 +1,7 @@
 """What a fit reports about itself."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,7 @@ def _without_empty_levels(setup: Setup, model: Model) -> Model:
     if kept.all():
         return model
     categories = tuple(
-        Category(
-            category.name,
-            category.levels and tuple(np.array(category.levels, object)[kept[first + start :][: len(category.levels)]]),
-        )
+        Category(category.name, category.levels and tuple(compress(category.levels, kept[first + start :])))
         for category, start in zip(layout.categories, layout.level_starts, strict=False)
     )
     inference = model.inference and model.inference.of_terms(np.append(True, kept))
@@ -63,10 +61,8 @@ def final_model(
     model = _without_empty_levels(setup, whole)
     layout, largest = model.layout, _largest(setup, solution)
     columns, effects = np.flatnonzero(engine.active)[largest].tolist(), _effects(setup, solution)[largest].tolist()
-    first_bucket, buckets = (
-        len(whole.coefficients) - 2**layout.hash_bits,
-        bucket_names(table, layout) if layout.hashed else {},
-    )
+    first_bucket = len(whole.coefficients) - 2**layout.hash_bits
+    buckets = bucket_names(table, layout) if layout.hashed else {}
     converged = solution.converged and selected
     model.report.update(
         Report(

@@ -3,6 +3,7 @@
 import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -97,8 +98,9 @@ def fit(
     options = Options(**{name: value for name, value in locals().items() if name != "data"})
     with set_up(data, options) as setup:
         model = _select_and_refit(setup)
-        if setup.test:
-            model.report["test"] = evaluate([model], setup.test)[0]
+        if test := setup.test:
+            layout = replace(test.layout, categories=model.layout.categories)  # Without the levels that had no rows.
+            model.report["test"] = evaluate([model], test.read_as(layout))[0]
         model.report["passes"] = setup.dataset.progress.passes
     _warn_unless_converged(model)
     return model

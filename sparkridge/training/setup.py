@@ -59,7 +59,7 @@ class Setup:
     def problem(self, view: View, whole: Problem | None = None) -> Problem:
         """Standardizing barely penalizes a rare feature, so by default only dense columns are standardized."""
         options = self.options
-        standardized = self.dense_columns[: 0 if options.standardize is not None and not self.standardize else None]
+        standardized = self.dense_columns if self.standardize or self.mostly_zeros else np.empty(0, int)
         return Problem(
             self.engine, view, options.intercept, standardized, self._references, options.rank, options.seed, whole
         )

@@ -67,19 +67,15 @@ def _closed_form(engine: Engine, jobs: Sequence[Job], options: Options) -> list[
     solutions = []
     for problem, group in groupby(jobs, key=lambda job: job.problem):
         factor, scale = engine.factor(problem.view, problem.intercept), problem.scale
-        origin, reg_params = (
-            problem.moments.mean if problem.intercept else -engine.origin,
-            [job.reg_param for job in group],
-        )
-        path = ridge_path(
-            factor, scale, [problem.moments.weight * value for value in reg_params if value], engine.singular
-        )
+        origin = problem.moments.mean if problem.intercept else -engine.origin
+        reg_params = [job.reg_param for job in group]
+        penalties = [problem.moments.weight * value for value in reg_params if value]
+        path = ridge_path(factor, scale, penalties, engine.singular)
         for value in reg_params:
-            w, rank, error = (
-                next(path)
-                if value
-                else solve_ridge(problem.penalty(0).without_held(factor), 0 * scale, scale, engine.singular)
-            )
+            if value:
+                w, rank, error = next(path)
+            else:
+                w, rank, error = solve_ridge(problem.penalty(0).without_held(factor), 0 * scale, scale, engine.singular)
             solutions.append(Solution(w, float(origin[-1] - origin[:-1] @ w), True, rank, error=error))
     return solutions
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from sparkridge.engines.choice import with_known_width
 from sparkridge.model.applying import open_matched, with_labels
 from sparkridge.numerics.features import FeatureMap
-from sparkridge.options import Applying, Options, Reading
+from sparkridge.options import Applying, Options
 from sparkridge.readers.memory import WEIGHT
 from sparkridge.readers.roles import assign_roles, kinds_that_matter
 from sparkridge.readers.table import Doubt
@@ -55,7 +55,7 @@ def open_test_data(training: Dataset, options: Options, trust_pickles: bool = Fa
     if options.test is None:
         yield None
         return
-    applying = Applying(**{field.name: getattr(options, field.name) for field in fields(Reading)})
+    applying = Applying(**options.reading())
     with open_matched(options.test, training.layout, unnamed_columns(training), applying, trust_pickles) as test:
         yield with_labels(test, training.layout.label)
 

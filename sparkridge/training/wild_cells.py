@@ -32,15 +32,20 @@ class Suspects(NamedTuple):
     is_blatant: bool
 
 
-def suspects(problem: Problem, whole: Problem, held_out: View, columns: Indices) -> Suspects:
+def suspects(problem: Problem, whole: Problem, held_out: View, dense_columns: Indices) -> Suspects:
     """From the moments alone, so that clean data costs no pass."""
-    (weight, mean, variance), all_rows = problem.moments, whole.moments
-    columns = columns[variance[columns] > 0]
-    mean, variance, row_weight = mean[columns], variance[columns], all_rows.weight / whole.engine.tally.weighted_rows
-    excess = all_rows.weight * ((all_rows.variance[columns] + (all_rows.mean[columns] - mean) ** 2) / variance - 1)
-    large = excess > 0.7 * max(SHARE * weight, DEVIATIONS**2 * row_weight)
+    tally, all_rows, numeric = whole.engine.tally, whole.moments, slice(whole.engine.numeric)
+    weight, mean, variance = problem.moments.weight, problem.moments.mean[numeric], problem.moments.variance[numeric]
+    added = all_rows.variance[numeric] + (all_rows.mean[numeric] - mean) ** 2 - variance
+    is_sparse = np.ones(len(mean), bool)
+    is_sparse[dense_columns] = False
+    if is_sparse.any():  # Any value is far from a rare feature's zeros, so there the data's non-zeros are the measure.
+        per_row = max(tally.nonzeros / tally.fitted_rows - len(dense_columns), 1 / tally.fitted_rows)
+        variance = np.maximum(variance, is_sparse * np.sum(variance + mean**2, where=is_sparse) / per_row)
+    excess = all_rows.weight * np.divide(added, variance, out=np.zeros_like(added), where=variance > 0)
+    large = np.flatnonzero(excess > 0.7 * max(SHARE * weight, DEVIATIONS**2 * all_rows.weight / tally.weighted_rows))
     is_blatant = bool((excess > BLATANT_SHARE * weight).any())
-    return Suspects(held_out, columns[large], mean[large], variance[large], SHARE * weight, is_blatant)
+    return Suspects(held_out, large, mean[large], variance[large], SHARE * weight, is_blatant)
 
 
 def wild_cells(whole: Problem, looks: Sequence[Suspects]) -> dict[int, int]:
@@ -49,7 +54,7 @@ def wild_cells(whole: Problem, looks: Sequence[Suspects]) -> dict[int, int]:
     if source.origin is not None:
         looks = [look._replace(mean=look.mean + source.origin[look.columns]) for look in looks]
     found = source.aggregate(partial(_find, looks), operator.or_)
-    return found if len(found) <= MOST_ROWS * whole.engine.tally.weighted_rows else {}
+    return found if len(found) <= max(MOST_ROWS * whole.engine.tally.weighted_rows, 1) else {}
 
 
 def _find(looks: Sequence[Suspects], blocks: Iterable[Mapped]) -> dict[int, int]:
