@@ -122,7 +122,7 @@ CLAIM_LEVELS = (2, 6, 6, 11, 22, 40, 100, 200)
 
 
 @cache
-def claims(rows: int) -> Any:
+def claims(rows: int, counts: bool = False) -> Any:
     """A pandas frame of 6 numeric columns, and 8 categories whose levels' frequencies fall as 1/rank."""
     random = np.random.default_rng(rows)
     x = random.standard_normal((rows, 6))
@@ -132,19 +132,19 @@ def claims(rows: int) -> Any:
         codes = random.choice(count, rows, p=frequencies / frequencies.sum())
         frame[f"c{i}"] = pd.Categorical.from_codes(codes, [f"level{code:03}" for code in range(count)])
         signal += random.normal(0, 0.2, count)[codes]
-    return frame.assign(label=signal + random.standard_normal(rows))
+    return frame.assign(label=random.poisson(np.exp(signal - 1)) if counts else signal + random.standard_normal(rows))
 
 
-def claims_files(rows: int) -> Path:
+def claims_files(rows: int, counts: bool = False) -> Path:
     """With the categories as plain strings, as Spark writes them."""
 
     def write(folder: Path) -> None:
-        table = pa.table(claims(rows))
+        table = pa.table(claims(rows, counts))
         table = table.cast(pa.schema((f.name, pa.string() if f.name[0] == "c" else f.type) for f in table.schema))
         for i in range(PARTS):
             pq.write_table(table[rows * i // PARTS : rows * (i + 1) // PARTS], folder / f"part-{i:03}.parquet")
 
-    return generated(f"{rows}-claims", write)
+    return generated(f"{rows}-claims{'-counts' * counts}", write)
 
 
 def category_files(rows: int) -> Path:

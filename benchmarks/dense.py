@@ -21,11 +21,11 @@ from pyspark.ml.functions import array_to_vector
 from pyspark.ml.regression import LinearRegression
 from pyspark.ml.tuning import CrossValidator
 from pyspark.sql.functions import col
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import LassoCV, Ridge, RidgeCV
 
 import sparkridge
 from benchmarks import datasets
-from benchmarks.race import Race, fit_cached, ridge_objective, session
+from benchmarks.race import Race, fit_cached, penalized_objective, same_folds, session
 from linear_regression import LinearRegressionModel
 from sparkridge import cli
 from sparkridge.ml import RidgeRegression
@@ -66,7 +66,9 @@ def from_files(kind: str, rows: int = ROWS, width: int = WIDTH, **layout: Any) -
     (x, t), path = datasets.dense(rows, width), datasets.dense_files(rows, width, kind, **layout)
     session()
     peer_fit = fit_cached if "csv" in kind else LinearRegression.fit
-    return Race(lambda: fit(path), lambda: peer_fit(normal_solver(t), read(path, width)), ridge_objective(x, t, LAMBDA))
+    return Race(
+        lambda: fit(path), lambda: peer_fit(normal_solver(t), read(path, width)), penalized_objective(x, t, LAMBDA)
+    )
 
 
 def from_s3() -> Race:
@@ -79,7 +81,7 @@ def from_s3() -> Race:
     for part in path.iterdir():
         copy_files(str(part), f"s3://lake/dense/{part.name}")
     session()
-    return Race(lambda: fit("s3://lake/dense"), lambda: fit(path), ridge_objective(x, t, LAMBDA))
+    return Race(lambda: fit("s3://lake/dense"), lambda: fit(path), penalized_objective(x, t, LAMBDA))
 
 
 def quadratic() -> Race:
@@ -96,7 +98,7 @@ def quadratic() -> Race:
 
 def from_cached_frame() -> Race:
     (x, t), frame = datasets.dense(ROWS, WIDTH), cached_frame()
-    return Race(lambda: fit(frame), lambda: normal_solver(t).fit(frame), ridge_objective(x, t, LAMBDA))
+    return Race(lambda: fit(frame), lambda: normal_solver(t).fit(frame), penalized_objective(x, t, LAMBDA))
 
 
 def selection_on_spark() -> Race:
@@ -107,7 +109,9 @@ def selection_on_spark() -> Race:
         estimator=stage, estimatorParamMaps=maps, evaluator=RegressionEvaluator(), numFolds=5, parallelism=2
     )
     # The folds differ, so the chosen lambdas may be neighbours on a flat curve.
-    return Race(lambda: fit(frame, reg_param=GRID), lambda: tuning.fit(frame).bestModel, ridge_objective(x, t, 0), 1e-4)
+    return Race(
+        lambda: fit(frame, reg_param=GRID), lambda: tuning.fit(frame).bestModel, penalized_objective(x, t, 0), 1e-4
+    )
 
 
 def assignment_lbfgs() -> Race:
@@ -132,7 +136,7 @@ def assignment_lbfgs() -> Race:
     peer = LinearRegression(
         regParam=LAMBDA * t.std(ddof=1), standardization=False, fitIntercept=False, solver="l-bfgs", maxIter=100, tol=0
     )
-    return Race(ours, lambda: peer.fit(frame), ridge_objective(x, t, LAMBDA))
+    return Race(ours, lambda: peer.fit(frame), penalized_objective(x, t, LAMBDA))
 
 
 def scoring() -> Race:
@@ -171,8 +175,22 @@ def from_arrays(rows: int = ROWS, width: int = WIDTH, dtype: str = "float64", se
         return SimpleNamespace(coefficients=model.fit(x, t).coef_, intercept=model.intercept_)
 
     tolerance = 1e-4 if select or dtype == "float32" else 1e-9
-    objective = ridge_objective(x, t, 0 if select else LAMBDA)
+    objective = penalized_objective(x, t, 0 if select else LAMBDA)
     return Race(lambda: fit((x, t), reg_param=GRID if select else LAMBDA), peer, objective, tolerance)
+
+
+def lasso_search() -> Race:
+    x, t = datasets.dense(ROWS // 2, WIDTH)
+    path = np.geomspace(1, 1e-4, 100) * abs(x.T @ (t - t.mean())).max() / len(t)
+
+    def ours() -> Any:
+        return sparkridge.fit((x, t), reg_param=path, l1_ratio=1, standardize=False, progress=False)
+
+    def peer() -> Any:
+        model = LassoCV(alphas=path, cv=same_folds(len(t)), precompute=True, n_jobs=2).fit(x, t)
+        return SimpleNamespace(coefficients=model.coef_, intercept=model.intercept_)
+
+    return Race(ours, peer, penalized_objective(x, t, ours().reg_param, l1_ratio=1), 1e-4)
 
 
 def submit(*arguments: Any) -> str:
@@ -203,7 +221,7 @@ def from_cold() -> Race:
         printed = submit("--driver-memory", "4g", ROOT / "benchmarks/cold_job.py", path, LAMBDA * t.std())
         return SimpleNamespace(**json.loads(printed.splitlines()[-1]))
 
-    return Race(ours, peer, ridge_objective(x, t, LAMBDA))
+    return Race(ours, peer, penalized_objective(x, t, LAMBDA))
 
 
 def whole_script() -> Race:

@@ -9,10 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from pyspark.sql import SparkSession
+from scipy.special import xlogy
+from sklearn.model_selection import PredefinedSplit
+
+from sparkridge.numerics.subsets import Folds
 
 REPEATS = 3
 # A side that takes longer than this is timed once, since warming up no longer matters.
 SLOW_SECONDS = 25
+_LOSSES = {
+    "squared": lambda margin, t: (margin - t) ** 2 / 2,
+    "logistic": lambda margin, t: np.logaddexp(0, margin) - t * margin,
+    "poisson": lambda margin, t: np.exp(margin) - t - t * margin + xlogy(t, t),
+}
 
 
 class Race(NamedTuple):
@@ -55,17 +64,25 @@ def fit_cached(stage: Any, frame: Any) -> Any:
         frame.unpersist(blocking=True)
 
 
-def ridge_objective(x: Any, t: Any, reg_param: float, loss: str = "squared") -> Callable[[Any], float]:
+def penalized_objective(
+    x: Any, t: Any, reg_param: float, loss: str = "squared", l1_ratio: float = 0
+) -> Callable[[Any], float]:
     """The objective of anything with coefficients and an intercept, in plain NumPy."""
 
     def objective(model: Any) -> float:
         w = model.coefficients
         w = w.toArray() if hasattr(w, "toArray") else np.pad(w, (0, x.shape[1] - len(w)))
         margin = x @ w + model.intercept
-        losses = np.logaddexp(0, margin) - t * margin if loss == "logistic" else (margin - t) ** 2 / 2
-        return float(losses.mean() + reg_param / 2 * w @ w)
+        return float(
+            _LOSSES[loss](margin, t).mean() + reg_param * (l1_ratio * abs(w).sum() + (1 - l1_ratio) / 2 * w @ w)
+        )
 
     return objective
+
+
+def same_folds(rows: int) -> Any:
+    """Our default folds, for a peer."""
+    return PredefinedSplit(Folds(0, 5).groups(np.arange(rows), None))
 
 
 @cache

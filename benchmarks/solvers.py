@@ -4,7 +4,7 @@ from typing import Any
 
 import sparkridge
 from benchmarks import datasets
-from benchmarks.race import ridge_objective
+from benchmarks.race import penalized_objective
 
 ROWS, LAMBDA = 200_000, 1e-3
 SETTINGS: dict[str, Any] = {
@@ -15,8 +15,8 @@ SETTINGS = {"auto": {}, **SETTINGS, "--rank 50": {"rank": 50}}
 
 def main() -> None:
     inputs = [
-        (datasets.dense_files(ROWS, 100, "parquet"), ridge_objective(*datasets.dense(ROWS, 100), LAMBDA)),
-        (datasets.libsvm_files(ROWS, "squared"), ridge_objective(*datasets.sparse_rows(ROWS, "squared"), LAMBDA)),
+        (datasets.dense_files(ROWS, 100, "parquet"), penalized_objective(*datasets.dense(ROWS, 100), LAMBDA)),
+        (datasets.libsvm_files(ROWS, "squared"), penalized_objective(*datasets.sparse_rows(ROWS, "squared"), LAMBDA)),
     ]
     print("| Solver | Dense: passes | Dense: gap | Sparse: passes | Sparse: gap |")
     optima: dict[Any, float] = {}

@@ -9,7 +9,7 @@ from pyspark.ml.regression import LinearRegression
 
 import sparkridge
 from benchmarks import datasets
-from benchmarks.race import Race, fit_cached, ridge_objective, session
+from benchmarks.race import Race, fit_cached, penalized_objective, session
 
 ROWS, LAMBDA, GAP = 10**6, 1e-5, 1e-6
 TOLERANCES = (1e-3, 7e-4, 5e-4, 3e-4, 2e-4, 1e-4, 1e-5)
@@ -22,7 +22,7 @@ def _fewest_iterations(stage: Any, frame: Any) -> int:
 
 def from_libsvm(loss: str) -> Race:
     (x, t), path = datasets.sparse_rows(ROWS, loss), datasets.libsvm_files(ROWS, loss)
-    objective, spark = ridge_objective(x, t, LAMBDA, loss), session()
+    objective, spark = penalized_objective(x, t, LAMBDA, loss), session()
 
     def read() -> Any:
         return spark.read.format("libsvm").option("numFeatures", x.shape[1]).load(str(path))

@@ -1,4 +1,4 @@
-"""Ridge and logistic regression on Spark, or on this machine's cores."""
+"""Linear and generalized linear models on Spark, or on this machine's cores."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -31,6 +31,8 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
 
     columns = add_column_flags(parser)
     columns.add_argument("--weight", metavar="COLUMN", help="sample weights")
+    columns.add_argument("--offset", metavar="COLUMN", help="added to the margin as it is")
+    columns.add_argument("--exposure", metavar="COLUMN", help="such as years insured: its logarithm is the offset")
     columns.add_argument(
         "--categorical",
         nargs="*",
@@ -54,6 +56,7 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
 
     model = parser.add_argument_group("model")
     model.add_argument("--loss", choices=CHOICES["loss"], help=f"default: {Options.loss}")
+    model.add_argument("--power", type=float, metavar="P", help="of tweedie loss, between 1 and 2 (default: 1.5)")
     model.add_argument(
         "--reg-param",
         type=float,
@@ -61,6 +64,9 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="L",
         help="one lambda, or several to choose among",
+    )
+    model.add_argument(
+        "--l1-ratio", type=float, metavar="A", help="the penalty's L1 share: 0 (default) to 1, the lasso"
     )
     model.add_argument("--no-intercept", dest="intercept", action="store_false")
     model.add_argument("--standardize", action=argparse.BooleanOptionalAction, help="default: yes, unless mostly zeros")
@@ -77,6 +83,8 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help=f"train, validation and test shares instead (alone: {' '.join(map(str, USUAL_SPLIT))})",
     )
+    held_out.add_argument("--group", metavar="COLUMN", help="keep the rows of each of its values together")
+    held_out.add_argument("--time", metavar="COLUMN", help="a number or date: always hold out later rows")
     held_out.add_argument("--test", metavar="DATA", help="a separate test set")
     held_out.add_argument("--seed", type=int, help=f"default: {Options.seed}")
 
@@ -109,7 +117,7 @@ def _add_show_flags(parser: argparse.ArgumentParser) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="sparkridge", description="Ridge and logistic regression, with or without Spark."
+        prog="sparkridge", description="Linear and generalized linear models, with or without Spark."
     )
     parser.add_argument("--version", action="version", version=f"sparkridge {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -5,6 +5,7 @@ So `transform` runs in the JVM, and a saved PipelineModel loads wherever Spark d
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,7 +22,16 @@ from sparkridge.options import Options
 from sparkridge.training.fitting import fit_each
 from sparkridge.training.setup import Setup
 
-_FIT_PARAMS = ("featuresCol", "labelCol", "weightCol", "fitIntercept", "standardization", "maxIter", "tol")
+_FIT_PARAMS = (
+    "featuresCol",
+    "labelCol",
+    "weightCol",
+    "fitIntercept",
+    "standardization",
+    "maxIter",
+    "tol",
+    "elasticNetParam",
+)
 
 
 class _Ridge(
@@ -62,8 +72,14 @@ class _Ridge(
     def _limits(self) -> dict[str, Any]:
         return {"iterations": max(self.getMaxIter(), 1), "tolerance": max(self.getTol(), 1e-14)}
 
-    def _lambda_per_reg_param(self, setup: Setup) -> float:
+    def _per_reg_param(self, setup: Setup) -> tuple[float, float]:
+        """The weights that a regParam of 1 gives our L1 and our L2 penalty."""
         raise NotImplementedError
+
+    def _penalties(self, reg_params: list[float], setup: Setup) -> tuple[list[float], float]:
+        share, (for_l1, for_l2) = self.getElasticNetParam(), self._per_reg_param(setup)
+        total = share * for_l1 + (1 - share) * for_l2
+        return [total * value for value in reg_params], share * for_l1 / total
 
     def _fit(self, dataset: DataFrame) -> Any:
         return self._fit_together(dataset, [self])[0]
@@ -84,10 +100,10 @@ class _Ridge(
 
     def _fit_together(self, dataset: DataFrame, stages: list["_Ridge"]) -> list[Any]:
         features, label, weight, intercept, standardize, *_ = stages[0]._settings()
-        reg_params = np.array([stage.getRegParam() for stage in stages])
-        require(not any(stage.getElasticNetParam() for stage in stages), "elasticNetParam must be 0: the penalty is L2")
+        reg_params = [stage.getRegParam() for stage in stages]
+        require(0 <= stages[0].getElasticNetParam() <= 1, "elasticNetParam must be from 0 to 1")
         options = Options(
-            reg_param=float(reg_params.min()),
+            reg_param=min(reg_params),
             intercept=intercept,
             standardize=standardize,
             loss=self._loss,
@@ -97,7 +113,7 @@ class _Ridge(
         )
         sources = {"features": features, "label": label, "weight": weight}
         columns = dataset.select([dataset[source].alias(name) for name, source in sources.items() if source])
-        models = fit_each(columns, options, lambda setup: (reg_params * self._lambda_per_reg_param(setup)).tolist())
+        models = fit_each(columns, options, partial(stages[0]._penalties, reg_params))
         return [stage._spark_model(dataset, model) for stage, model in zip(stages, models, strict=True)]
 
     def _spark_model(self, dataset: DataFrame, model: Model) -> Any:
@@ -123,10 +139,10 @@ class RidgeRegression(_Ridge, shared.HasSolver):
         """The normal solver is exact, whatever maxIter and tol are."""
         return {}
 
-    def _lambda_per_reg_param(self, setup: Setup) -> float:
+    def _per_reg_param(self, setup: Setup) -> tuple[float, float]:
         """Spark ML penalizes a model of the standardized label, or of its size if it is constant."""
         _, mean, variance = setup.final.moments
-        return float(1 / (np.sqrt(variance[-1]) or abs(mean[-1] + setup.engine.origin[-1]) or 1))
+        return 1.0, float(1 / (np.sqrt(variance[-1]) or abs(mean[-1] + setup.engine.origin[-1]) or 1))
 
 
 class RidgeClassifier(_Ridge, shared.HasProbabilityCol, shared.HasRawPredictionCol, shared.HasThreshold):
@@ -134,7 +150,8 @@ class RidgeClassifier(_Ridge, shared.HasProbabilityCol, shared.HasRawPredictionC
 
     _loss, _model_class = "logistic", LogisticRegressionModel
 
-    def _lambda_per_reg_param(self, setup: Setup) -> float:
+    def _per_reg_param(self, setup: Setup) -> tuple[float, float]:
         """Spark ML standardizes by the sample's standard deviation, and sparkridge by the population's."""
         weight = setup.final.moments.weight
-        return weight / (weight - setup.engine.tally.squared_weight / weight) if setup.standardize else 1.0
+        ratio = weight / (weight - setup.engine.tally.squared_weight / weight) if setup.standardize else 1.0
+        return ratio**0.5, ratio

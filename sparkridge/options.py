@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 from sparkridge.errors import SparkRidgeError, option, require
 
@@ -19,11 +19,13 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "header": (True, False),
     "decimal": (".", ","),
     "index_base": (0, 1),
-    "loss": ("squared", "logistic"),
+    "loss": ("squared", "logistic", "poisson", "gamma", "tweedie"),
     "missing": ("error", "drop", "mean"),
     "solver": SOLVERS,
     "engine": ("auto", "summary", "block"),
 }
+KEY_ROLES: tuple[Literal["group", "time"], ...] = ("group", "time")
+ROLES = ("label", "weight", "offset", "exposure", *KEY_ROLES)  # Each names a column that isn't a feature.
 MAX_FOLDS = 100
 HASH_BITS = 18
 USUAL_SPLIT = (0.8, 0.1, 0.1)
@@ -125,7 +127,13 @@ class Options(Reading):
     intercept: bool = True
     standardize: bool | None = None
     loss: str = "squared"
+    power: float | None = None
+    l1_ratio: float = 0.0
     weight: Name | None = None
+    offset: Name | None = None
+    exposure: Name | None = None
+    group: Name | None = None
+    time: Name | None = None
     features: Sequence[Name] | None = None
     drop: Sequence[Name] = ()
     categorical: Sequence[Name] = ()
@@ -153,7 +161,7 @@ class Options(Reading):
         self.drop, self.categorical = _column_list(self.drop, "drop"), _column_list(self.categorical, "categorical")
         if self.features is not None:
             self.features = _column_list(self.features, "features")
-        for name in ("label", "weight"):
+        for name in ROLES:
             if getattr(self, name) is not None:
                 require_column(getattr(self, name), name)
         if self.reg_param is not None:
@@ -188,9 +196,32 @@ class Options(Reading):
             )
             for share in self.split:
                 require_number(share, f"each share of {option('split')}")
-            require(self.test is None, f"give either {option('split')} or {option('test')}, not both")
+        for pair in (("split", "test"), ("offset", "exposure"), KEY_ROLES):
+            is_one = any(getattr(self, name) is None for name in pair)
+            require(is_one, f"give either {' or '.join(map(option, pair))}, not both")
+        self._check_loss_and_penalty()
         solver = option("solver", self.solver)
         require(self.engine in ("auto", self.engine_choice), f"{solver} needs {option('engine', self.engine_choice)}")
+
+    def _check_loss_and_penalty(self) -> None:
+        if self.power is not None:
+            require(self.loss == "tweedie", f"{option('power')} needs {option('loss', 'tweedie')}")
+            require(
+                isinstance(self.power, Real) and 1 < float(self.power) < 2,
+                f"{option('power')} must be between 1 (poisson loss) and 2 (gamma), not {self.power!r}",
+            )
+        require(
+            isinstance(self.l1_ratio, Real) and 0 <= float(self.l1_ratio) <= 1,
+            f"{option('l1_ratio')} must be a number from 0 to 1, not {self.l1_ratio!r}",
+        )
+        self.l1_ratio = float(self.l1_ratio)
+        if self.l1_ratio:
+            require(self.solver in ("auto", "lbfgs"), f"{option('l1_ratio')} needs the solver auto or lbfgs")
+            require(self.rank is None, f"{option('l1_ratio')} doesn't go with {option('rank')}")
+
+    @property
+    def holds_out(self) -> bool:
+        return self.selects or self.split is not None
 
     @property
     def engine_choice(self) -> str:

@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -109,3 +110,32 @@ def run(*command, **options):
 
 def run_python(*arguments, **options):
     return run(sys.executable, *arguments, env=os.environ | {"PYTHONPATH": str(ROOT)}, **options)
+
+
+POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2}
+
+
+def policies(loss, rows=400, seed=0):
+    """A synthetic table whose label suits the loss. `shift` is the logarithm of `years`."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"age": random.normal(40, 10, rows), "a": random.normal(size=rows)})
+    frame = frame.assign(b=frame["a"] + random.normal(0, 0.5, rows), zone=random.choice(list("nsw"), rows))
+    frame = frame.assign(years=random.uniform(0.2, 2, rows), w=random.integers(1, 4, rows))
+    frame["shift"] = np.log(frame["years"])
+    margin = (frame["age"] - 40) / 20 + frame["a"] / 3 + (frame["zone"] == "s") / 2 + frame["shift"]
+    counts = random.poisson(np.exp(margin))
+    labels = {
+        "squared": margin + random.normal(size=rows),
+        "logistic": 1.0 * (margin > random.logistic(size=rows)),
+        "poisson": counts,
+        "gamma": random.gamma(2, np.exp(margin)),
+        "tweedie": random.gamma(2 * counts),
+    }
+    return frame.assign(label=labels[loss])
+
+
+def slopes(loss, margin, t):
+    """Of half the unit deviance, in the margin."""
+    if loss in POWERS:
+        return (np.exp(margin) - t) * np.exp(margin) ** (1 - POWERS[loss])
+    return (1 / (1 + np.exp(-margin)) if loss == "logistic" else margin) - t

@@ -85,7 +85,7 @@ def test_million_song_and_wine(reference):
 def test_cross_validation_learns_means_and_scales_from_training_folds_alone(problem, engine):
     x, t = problem
     x[::7, 1], x[3, 1] = np.nan, 11
-    folds, grid = Folds(3, 4).groups(np.arange(len(t))), [10.0, 0.3, 1e-3]
+    folds, grid = Folds(3, 4).groups(np.arange(len(t)), None), [10.0, 0.3, 1e-3]
     errors, baseline = np.zeros((len(grid), len(t))), np.zeros(len(t))
     for held in (folds == fold for fold in range(4)):
         filled = SimpleImputer().fit(x[~held]).transform(x)
@@ -104,7 +104,7 @@ def test_cross_validation_learns_means_and_scales_from_training_folds_alone(prob
 
 def test_the_split_keeps_test_rows_out_of_training(problem):
     x, t = problem
-    test = Draw(0, (0.6, 0.8)).groups(np.arange(len(t))) == 2
+    test = Draw(0, (0.6, 0.8)).groups(np.arange(len(t)), None) == 2
     model = fit((x, t), split=(60, 20, 20))
     assert_model(model, *ridge(x[~test], t[~test], model.reg_param, standardize=True))
     assert model.report["test"]["rmse"] == pytest.approx(np.sqrt(np.mean((model.predict(x[test]) - t[test]) ** 2)))
@@ -120,7 +120,7 @@ def test_a_separate_test_set(problem):
 
 def test_folds_are_seeded_balanced_and_separate_equal_rows(problem):
     assert fit(problem).report == fit(problem).report != fit(problem, seed=1).report
-    assert set(np.bincount(Folds(0, 5).groups(np.arange(1003)))) == {200, 201}
+    assert set(np.bincount(Folds(0, 5).groups(np.arange(1003), None))) == {200, 201}
 
 
 def test_quadratic_terms_match_scikit_learn(problem):

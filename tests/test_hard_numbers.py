@@ -97,7 +97,7 @@ def test_a_histogram_does_not_depend_on_how_rows_are_split(seed, cut, power):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranking, "BINS", 64)
         whole, first, second = (
-            ranking.Histogram.of(*[part] * 3, np.ones(len(part))) for part in (margin, margin[:cut], margin[cut:])
+            ranking.Histogram.of(part, np.ones(len(part))) for part in (margin, margin[:cut], margin[cut:])
         )
         merged = first + second
     assert merged.power == whole.power and 32 <= len(whole.bins.keys) <= 64

@@ -48,7 +48,7 @@ def test_timestamps_keep_full_accuracy():
 def test_held_out_metrics_match_scikit_learn():
     x, t = clicks()
     model = fit((x, t), reg_param=[1.0, 0.003], loss="logistic", standardize=False)
-    folds, predicted, rates = Folds(0, 5).groups(np.arange(len(t))), np.zeros(len(t)), np.zeros(len(t))
+    folds, predicted, rates = Folds(0, 5).groups(np.arange(len(t)), None), np.zeros(len(t)), np.zeros(len(t))
     for held in (folds == fold for fold in range(5)):
         w, b = scikit(x[~held], t[~held], 0.003)
         predicted[held], rates[held] = expit(x[held] @ w + b), t[~held].mean()

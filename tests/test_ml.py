@@ -66,6 +66,9 @@ def test_the_documented_lambda_conversions(frame, problem, standardize):
     peer = LogisticRegression(labelCol="clicked", regParam=0.1 * correction, standardization=standardize, **TIGHT)
     assert_like(fit((x, clicked), reg_param=0.1, standardize=standardize, loss="logistic"), peer.fit(frame), 1e-6)
     scale = x.std(axis=0) if standardize else 1
+    net = LinearRegression(regParam=0.1 * (mixed := 0.4 + 0.6 * t.std()), elasticNetParam=0.4 / mixed, **TIGHT)
+    ours_net = fit(problem, reg_param=0.1, l1_ratio=0.4, standardize=standardize)
+    assert_like(ours_net, net.setStandardization(standardize).fit(frame), 1e-5)
     scikit = Ridge(alpha=0.1 * count).fit(x / scale, t)
     assert_model(ours, scikit.coef_ / scale, scikit.intercept_)
 
@@ -110,5 +113,17 @@ def test_pipelines_save_and_load_in_a_new_process(frame, tmp_path):
 def test_what_we_lack_is_refused(frame):
     with pytest.raises(SparkRidgeError, match="no Param epsilon"):
         RidgeRegression(epsilon=2)
-    with pytest.raises(SparkRidgeError, match="elasticNetParam must be 0"):
-        RidgeRegression(elasticNetParam=0.5).fit(frame)
+    with pytest.raises(SparkRidgeError, match="elasticNetParam must be from 0 to 1"):
+        RidgeRegression(elasticNetParam=2.0).fit(frame)
+
+
+@pytest.mark.parametrize("params", [{"elasticNetParam": 0.6}, {"elasticNetParam": 1, "standardization": False}])
+def test_the_stages_take_an_elastic_net(frame, params):
+    params = {"weightCol": "w", **TIGHT, **params}
+    for ours, theirs, own in (
+        (RidgeRegression, LinearRegression, {"regParam": 0.5}),
+        (RidgeClassifier, LogisticRegression, {"regParam": 0.05, "labelCol": "clicked"}),
+    ):
+        model, peer = (stage(**params, **own).fit(frame) for stage in (ours, theirs))
+        assert_like(model, peer, 1e-5)
+        assert 0 < model.coefficients.numNonzeros() == peer.coefficients.numNonzeros() < 5

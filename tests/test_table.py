@@ -14,7 +14,7 @@ from pyspark.ml.feature import VectorAssembler
 from scipy import sparse
 from scipy.special import expit
 
-from sparkridge import SparkRidgeError, fit, load
+from sparkridge import ConvergenceWarning, SparkRidgeError, UnseenLevelWarning, fit, load
 
 COLUMNS = ["estimate", "std_error", "statistic", "p_value", "lower", "upper"]
 
@@ -54,18 +54,42 @@ def test_the_table_is_that_of_statsmodels(seed, route, intercept, robust, weight
     np.testing.assert_allclose(table[COLUMNS], expected, rtol=2e-5, atol=1e-12)
 
 
+def converged_tweedie(path, entry):
+    """The recorded answer is where statsmodels' IRLS stood after 100 rounds of a two-cycle. Newton's method goes on."""
+    rows = pd.read_csv(path).query("duration > 0")
+    x = pd.get_dummies(rows.iloc[:, :6], columns=["kon", "zon", "mcklass"], prefix_sep="=", drop_first=True)
+    x, family = x.assign(intercept=1).astype(float), sm.families.Tweedie(var_power=1.5)
+    start = [entry["terms"].get(term, {"estimate": 0})["estimate"] for term in x]
+    peer = sm.GLM(rows["skadkost"], x, family, exposure=rows["duration"]).fit(start, method="newton", cov_type="eim")
+    assert peer.mle_retvals["converged"] and peer.deviance < 0.995 * entry["deviance"]
+    terms = {term: {"estimate": peer.params[term], "std_error": peer.bse[term]} for term in x}
+    return entry | {"terms": terms, "deviance": peer.deviance, "dispersion": peer.scale}
+
+
 def check_public_tables(reference, tmp_path):
     entries = json.loads((reference / "expected.json").read_text())["tables"]
-    wanted = [key for key in entries if key.startswith(("diamonds", "default"))]
-    assert len(wanted) == 3
-    for key in wanted:
+    assert len(entries) == 8
+    for key, entry in entries.items():
         name, *flags = shlex.split(key)
-        for column, more in (("std_error", []), ("robust_std_error", ["--robust"]))[: 1 + ("terms" in entries[key])]:
+        entry = converged_tweedie(reference / "tables" / name, entry) if "tweedie" in flags else entry
+        terms = entry.get("terms") or {
+            term: {"estimate": value} for term, value in entry.get("not zero", entry).items()
+        }
+        has_robust = "robust_std_error" in next(iter(terms.values()))
+        for column, more in (("std_error", []), ("robust_std_error", ["--robust"]))[: 1 + has_robust]:
             cli("fit", reference / "tables" / name, *flags, *more, "--out", tmp_path / "model")
-            table = load(tmp_path / "model").table()
-            for term, known in entries[key].get("terms", entries[key]).items():
-                known = [known["estimate"], known[column]] if isinstance(known, dict) else [known]
+            table = (model := load(tmp_path / "model")).table()
+            for term, known in terms.items():
+                known = [known[key] for key in ("estimate", column) if key in known]
                 np.testing.assert_allclose(table.loc[term].iloc[: len(known)].astype(float), known, rtol=1e-6)
+        if "not zero" in entry:
+            assert set(table.index[table["estimate"] != 0]) == {"intercept", *terms}
+            assert model.intercept == pytest.approx(entry["intercept"], rel=1e-6)
+        elif "deviance" in entry:
+            rows, training = model.report["rows"], model.report["training"]
+            deviance = training.get("deviance") or 2 * training.get("log_loss", 0) or training["rmse"] ** 2
+            found = rows, rows * deviance, model.inference.dispersion
+            np.testing.assert_allclose(found, [entry[key] for key in ("rows", "deviance", "dispersion")], rtol=1e-6)
 
 
 def test_public_tables(reference, tmp_path):
@@ -132,7 +156,10 @@ def test_separation_is_named_and_not_printed():
     assert list(table.index[table["note"] == "separated"]) == ["shop=c"] and np.isnan(table.loc["shop=c", "estimate"])
     others = fit(frame[frame["shop"] != "c"], "sold", 0, features=["x", "shop"], loss="logistic").table()
     np.testing.assert_allclose(table[COLUMNS][:-1], others[COLUMNS], rtol=1e-4)
-    assert "separate the classes" in model.summary() and model.predict(frame)[frame["shop"] == "c"].max() < 1e-6
+    assert (
+        "separate off rows that have only one class" in model.summary()
+        and model.predict(frame)[frame["shop"] == "c"].max() < 1e-6
+    )
     wholly = fit(([[-2.0], [-1], [1], [2]], [0, 0, 1, 1]), reg_param=0, loss="logistic")
     assert wholly.table()["note"].tolist() == ["separated"] * 2
 
@@ -217,3 +244,50 @@ def test_a_wrong_reference_is_refused(tmp_path):
             fit(shops(), reg_param=0, reference=reference)
     with pytest.raises(SystemExit, match="COLUMN=LEVEL"):
         cli("fit", write(tmp_path / "t", "x"), "--reference", "shop", "--out", tmp_path / "m")
+
+
+@pytest.mark.parametrize("large", [7, 999, 99_999, 9_999_999])
+def test_a_row_that_is_fitted_as_certain_is_no_separation(large):
+    x, t = np.array([[1.0, 2, 3, 4, 5, 6, large]]).T, np.array([0, 0, 1, 0, 1, 1, 1])
+    rows = 7 if large == 7 else 6
+    peer, table = sm.Logit(t[:rows], sm.add_constant(x[:rows])).fit(), fit((x, t), reg_param=0, loss="logistic").table()
+    np.testing.assert_allclose(table[COLUMNS[:2]], np.column_stack([peer.params, peer.bse]), rtol=1e-5)
+
+
+@pytest.mark.parametrize("tolerance", [1e-9, 1e-3])
+def test_separation_is_found_in_one_row_of_many_and_across_a_narrow_gap(tolerance):
+    random, options = np.random.default_rng(0), {"reg_param": 0, "loss": "logistic", "tolerance": tolerance}
+    frame = pd.DataFrame({"x": random.normal(size=20_000), "g": ["b"] + ["a"] * 19_999})
+    rare = fit(frame.assign(label=random.random(20_000) < expit(frame["x"])), **options).table()
+    assert rare["note"].tolist() == ["", "", "reference", "separated"]
+    assert fit(frame[["x"]].assign(label=frame["x"] > 0.3), **options).table()["note"].tolist() == ["separated"] * 2
+
+
+@pytest.mark.parametrize("levels", ["aabbc", "bbcca"])
+def test_a_level_that_separates_has_no_say_in_an_unseen_one(levels):
+    model = fit(pd.DataFrame({"g": list(levels), "label": [1, 0, 1, 0, 0]}), reg_param=0, loss="logistic")
+    with pytest.warns(UnseenLevelWarning):
+        assert model.predict(pd.DataFrame({"g": ["z"]})) == pytest.approx(0.5, abs=1e-4)
+    assert ("its reference level is the cause" in model.summary()) == (levels[-1] == "a")
+    assert "(separated)" in model.plot().axes[0].get_yticklabels()[0].get_text()
+
+
+def test_unfinished_and_exact_fits_have_no_tests():
+    frame = shops().assign(label=lambda frame: frame["z"] + (frame["shop"] == "b"))
+    with pytest.warns(ConvergenceWarning):
+        unfinished = fit(frame, "sold", 0, features=["x"], loss="logistic", iterations=1)
+    exact = [fit(frame, reg_param=0, drop="sold", engine=engine) for engine in ("summary", "block")]
+    for model in (unfinished, *exact):
+        assert model.table()["p_value"].isna().all() and "No standard errors" in model.summary()
+
+
+def test_a_large_offset_without_an_intercept_is_not_collinear():
+    frame = shops().assign(x=lambda frame: frame["x"] + 1.7e6)
+    options = {"features": ["x", "shop"], "intercept": False}
+    summary, block = (fit(frame, reg_param=0, engine=engine, **options).table() for engine in ("summary", "block"))
+    assert not any(block["note"]) and block.loc["x", "std_error"] == pytest.approx(summary.loc["x", "std_error"], 1e-3)
+
+
+def test_a_column_may_be_called_intercept():
+    table = fit(shops().rename(columns={"x": "intercept"}), reg_param=1, features=["intercept"]).table()
+    assert list(table.index) == ["(intercept)", "intercept"]

@@ -1,6 +1,6 @@
 """The block engine: each pass is matrix products on blocks that are memory-mapped on the workers' disks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,12 +12,27 @@ from sparkridge.numerics.compact import Compact, Mapped, UsedColumns, renumbered
 from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import add_into, merge_dicts
+from sparkridge.numerics.objective import Coordinates, Objective, Penalty
 from sparkridge.numerics.scores import Scores
-from sparkridge.numerics.sums import Candidates, Gram, LossSums, Moments, View, in_view, loss_sums, margins, power_sums
-from sparkridge.optimize.driver import Vector
+from sparkridge.numerics.subsets import Rows
+from sparkridge.numerics.sums import (
+    Candidates,
+    Gram,
+    LossSums,
+    Moments,
+    View,
+    curvature_sums,
+    in_view,
+    linear_parts,
+    loss_sums,
+    power_sums,
+)
+from sparkridge.optimize.driver import History, Run, Vector
+from sparkridge.optimize.methods import line_search_lbfgs
 
 # A column whose mean is this many standard deviations from zero would lose digits if centred only virtually.
 LARGE_OFFSET = 1e3
+BASELINE_ITERATIONS, BASELINE_TOLERANCE = 100, 1e-11
 
 
 def _on_renumbered(
@@ -26,11 +41,15 @@ def _on_renumbered(
     return task(renumbered(blocks, used), *arguments)
 
 
-def _scores(blocks: Iterator[Compact], candidates: Candidates, loss: Loss, in_full: bool) -> dict[int, Scores]:
+def _scores(
+    blocks: Iterator[Compact], candidates: Candidates, baselines: Sequence[float], loss: Loss, in_full: bool
+) -> dict[int, Scores]:
     totals = {i: Scores() for i in range(len(candidates.b))}
-    for block, mine, weights, margin in margins(blocks, candidates):
+    for block, mine, weights, linear in linear_parts(blocks, candidates):
         for column, i in enumerate(mine):
-            totals[i] += loss.scores(margin[:, column], block.t, weights[:, column], in_full)
+            totals[i] += loss.scores(
+                linear[:, column], block.offset, block.t, weights[:, column], baselines[i], in_full
+            )
     return totals
 
 
@@ -45,22 +64,30 @@ def _gram(view: View, width: int, blocks: Iterable[Mapped]) -> Matrix:
 class BlockEngine(Engine):
     name, takes_passes = "block", True
     used: UsedColumns | None  # None if the blocks' columns are the active ones already.
-    affords_covariance: bool
+    entries_per_row: float
     _moments: dict[View, Moments] = field(default_factory=dict)
+    _baselines: dict[View, float] = field(default_factory=dict)
 
     def aggregate(self, task: Callable[..., Any], *arguments: Any, vectors: int, merge: Any = merge_dicts) -> Any:
         """One pass of task(blocks, *arguments), whose result holds about so many vectors."""
         result_bytes = 8 * vectors * self.width + len(self.active) // 8
         return self.source.blocks.aggregate(partial(_on_renumbered, self.used, task, arguments), merge, result_bytes)
 
-    def sums(self, candidates: Candidates, loss: Loss) -> LossSums:
-        return self.aggregate(loss_sums, candidates, loss, vectors=len(candidates.b), merge=add_into)
+    def sums(self, candidates: Candidates, loss: Loss, curved: Mapping[int, Rows] | None = None) -> LossSums:
+        """`curved` names the candidates whose curvature is wanted too, each on some rows."""
+        vectors = len(candidates.b) + len(curved or ()) * self.width
+        task, more = (curvature_sums, [curved, self.numeric]) if curved else (loss_sums, [])
+        return self.aggregate(task, candidates, loss, *more, vectors=vectors, merge=add_into)
 
-    def scores(self, candidates: Candidates, in_full: bool = True) -> list[Scores]:
-        return list(self.aggregate(_scores, candidates, self.loss, in_full, vectors=len(candidates.b)).values())
+    def baseline(self, view: View) -> float:
+        return self._baselines[view]
+
+    def scores(self, candidates: Candidates, baselines: Sequence[float], in_full: bool = True) -> list[Scores]:
+        found = self.aggregate(_scores, candidates, baselines, self.loss, in_full, vectors=len(candidates.b))
+        return list(found.values())
 
     def covariance(self, view: View) -> Matrix | None:
-        if not self.affords_covariance:
+        if not self.affords_matrix:
             return None
         weight, mean, _ = self.moments(view)
         gram = self.source.aggregate(partial(_gram, view, self.width), size=8 * self.width**2)
@@ -77,10 +104,23 @@ class BlockEngine(Engine):
         size = self.runs_at_once(vectors=8)
         for start in range(0, len(views), size):
             group = views[start : start + size]
-            for view, sums in self.aggregate(power_sums, group, self.width, vectors=2 * len(group)).items():
+            for view, sums in self.aggregate(power_sums, group, self.width, self.loss, vectors=2 * len(group)).items():
                 require_finite(sums.second, name)
                 self._moments[view] = moments = sums.moments()
                 moments.variance[self.is_constant(moments)] = 0
+                self._baselines[view] = self.loss.baseline(*sums.baseline)
+            if self.layout.offset and not self.loss.exact_baseline:
+                self._solve_baselines([view for view in group if np.isfinite(self._baselines[view])])
+
+    def _solve_baselines(self, views: Sequence[View]) -> None:
+        runs, nowhere = [], np.broadcast_to(0.0, self.width)
+        for view in views:
+            unit = float(self.loss.curvature(self.loss.link(self.moments(view).mean[-1]))) ** -0.5
+            only_b = Coordinates(nowhere, self._baselines[view], 0.0, unit)
+            optimizer = line_search_lbfgs(np.zeros(only_b.size), BASELINE_ITERATIONS, memory=1)
+            runs.append(Run(optimizer, Objective(view, Penalty(), only_b), History.until(BASELINE_TOLERANCE)))
+        self.drive(runs)
+        self._baselines |= {run.objective.view: run.objective.coordinates.model(run.history.w)[1] for run in runs}
 
     def moments(self, view: View) -> Moments:
         return self._moments[view]

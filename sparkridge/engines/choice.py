@@ -69,8 +69,11 @@ def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterato
             with _blas_for(width):
                 yield SummaryEngine.read(source, needs, layout, active, numeric, name)
             return
-        affordable = _pays_for_a_matrix(width, entries_per_row, 2 * ALWAYS_NARROW)
-        engine = BlockEngine(layout, needs.loss, tally, active, numeric, np.zeros(width + 1), source, used, affordable)
+        affords = _pays_for_a_matrix(
+            width, entries_per_row, MAX_MATRIX_WIDTH if needs.unpenalized else 2 * ALWAYS_NARROW
+        )
+        origin = np.zeros(width + 1)
+        engine = BlockEngine(layout, needs.loss, tally, active, numeric, origin, source, affords, used, entries_per_row)
         engine.measure(needs.training, name)
         offsets = engine.large_offsets(needs.training[0])
         if not offsets.any():

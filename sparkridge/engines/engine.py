@@ -81,6 +81,7 @@ class Engine(ABC):
     numeric: int
     origin: Vector  # Of [X t].
     source: Source
+    affords_matrix: bool  # A square one of its columns costs less than it saves a solver.
 
     @abstractmethod
     def moments(self, view: View) -> Moments: ...
@@ -89,12 +90,16 @@ class Engine(ABC):
     def sums(self, candidates: Candidates, loss: Loss) -> LossSums: ...
 
     @abstractmethod
-    def scores(self, candidates: Candidates, in_full: bool = True) -> list[Scores]:
-        """How well each candidate predicts its view."""
+    def baseline(self, view: View) -> float:
+        """The b of the best model without features. It isn't finite if the labels allow none."""
+
+    @abstractmethod
+    def scores(self, candidates: Candidates, baselines: Sequence[float], in_full: bool = True) -> list[Scores]:
+        """How well each candidate predicts its view, beside a baseline's b."""
 
     @abstractmethod
     def covariance(self, view: View) -> Matrix | None:
-        """Of the features, or None if that costs more than it could save a solver."""
+        """Of the features, or None unless it affords a matrix."""
 
     @abstractmethod
     def factor(self, view: View, intercept: bool) -> Matrix | None:

@@ -35,7 +35,8 @@ class Shift(NamedTuple):
 def mapped_blocks(needs: Needs, blocks: Iterator[Block]) -> Iterator[Mapped]:
     for block in blocks:
         tally = Tally.of(block, needs.training[0].rows, needs.count_nonzeros)
-        block = replace(block, t=needs.loss.labels(block.t))
+        t, offset = needs.loss.prepared(block.t, block.offset)
+        block = replace(block, t=t, offset=offset)
         for number, feature_map in enumerate(needs.maps):
             for piece in feature_map.apply(block):
                 yield Mapped(number, piece, tally)

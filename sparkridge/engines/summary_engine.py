@@ -17,7 +17,7 @@ from sparkridge.numerics.factors import factor_of
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import merge_dicts
 from sparkridge.numerics.scores import Scores
-from sparkridge.numerics.subsets import Mask, masks
+from sparkridge.numerics.subsets import Mask
 from sparkridge.numerics.summary import Summarizer, Summary
 from sparkridge.numerics.sums import Candidates, LossSums, Moments, View
 from sparkridge.numerics.tally import Tally
@@ -45,7 +45,7 @@ def _summarize(groups: list[View], start: Callable[[], Summarizer], blocks: Iter
         for feature_map, block, tally in blocks:
             total += tally
             wanted = (group.rows for group in groups if group.feature_map == feature_map)
-            for rows, mask in masks(wanted, block.positions).items():
+            for rows, mask in block.masks(wanted).items():
                 summarizers[View(rows, feature_map)].add(block, mask)
         summaries = {group: summary for group in list(summarizers) if (summary := summarizers.pop(group).finish())}
     return {TALLY: total, **summaries}
@@ -84,7 +84,9 @@ class SummaryEngine(Engine):
             squares = [np.linalg.norm(one.factor) ** 2 + one.origin @ one.origin for one in summaries.values()]
         require_finite(np.array(squares), name)
         origin = np.insert(summaries[min(summaries, key=repr)].origin, -1, np.zeros(width - numeric))
-        engine = cls(layout, needs.loss, tally, active, numeric, origin, source._replace(origin=origin), summaries)
+        engine = cls(
+            layout, needs.loss, tally, active, numeric, origin, source._replace(origin=origin), True, summaries
+        )
         engine._whole_factor(final := needs.training[0])
         if engine._factors[final][1] and (merged := engine._merged(final)):
             engine = replace(engine, summaries={}, _level_effects=merged.level_effects(), _factors={})
@@ -140,13 +142,17 @@ class SummaryEngine(Engine):
             sums.gradient[mine], sums.slope[mine] = slope @ x, slope @ ones
         return sums
 
-    def scores(self, candidates: Candidates, in_full: bool = True) -> list[Scores]:
-        labels = {view: self.moments(view) for view in set(candidates.views)}
-        losses = self.sums(candidates, self.loss).loss
-        return [
-            Scores(weight, float(loss), float(mean[-1]), float(weight * variance[-1]))
-            for (weight, mean, variance), loss in zip(map(labels.__getitem__, candidates.views), losses, strict=True)
-        ]
+    def baseline(self, view: View) -> float:
+        weight, mean, _ = self.moments(view)
+        return float(mean[-1]) if weight else np.nan
+
+    def scores(self, candidates: Candidates, baselines: Sequence[float], in_full: bool = True) -> list[Scores]:
+        labels, scores = {view: self.moments(view) for view in set(candidates.views)}, []
+        for view, loss, b in zip(candidates.views, self.sums(candidates, self.loss).loss, baselines, strict=True):
+            weight, mean, variance = labels[view].weight, float(labels[view].mean[-1]), labels[view].variance[-1]
+            baseline_loss = float(weight * (variance + (mean - b) ** 2) / 2)
+            scores.append(Scores(weight, float(loss), baseline_loss, mean, float(weight * variance)))
+        return scores
 
 
 def _moments(factor: Matrix) -> Moments:

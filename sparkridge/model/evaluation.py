@@ -9,7 +9,6 @@ import numpy as np
 from sparkridge.errors import require
 from sparkridge.model.applying import warn_of_unseen
 from sparkridge.numerics.block import Block
-from sparkridge.numerics.losses import LOSSES
 from sparkridge.numerics.merging import Keyed, merge_dicts
 from sparkridge.numerics.scores import RowSample, Scores
 from sparkridge.numerics.subsets import Rows
@@ -26,7 +25,7 @@ def _score_each(models: Sequence["Model"], blocks: Iterator[Block]) -> dict[Any,
     totals: dict[Any, Any] = {"dropped_rows": 0, "filled_cells": 0, "unseen": Keyed()}
     totals |= {i: Scores() for i in range(len(models))}
     for block in blocks:
-        scores = {i: LOSSES[m.loss].scores(m.margins(block), block.t, block.weights) for i, m in enumerate(models)}
+        scores = {i: model.scores(block) for i, model in enumerate(models)}
         counts = {"dropped_rows": block.dropped, "filled_cells": block.filled, "unseen": Keyed(block.unseen)}
         totals = merge_dicts(totals, counts | scores)
     return totals
@@ -41,9 +40,7 @@ def evaluate(models: Sequence["Model"], dataset: Dataset) -> list[Metrics]:
 
 
 def metrics(model: "Model", scores: Scores) -> Metrics:
-    loss = LOSSES[model.loss]
-    baseline = loss.baseline_loss(scores, model.report.get("label_mean", scores.label_mean))
-    return {"rows": scores.rows} | loss.metrics(scores, baseline)
+    return {"rows": scores.rows} | model.layout.loss.metrics(scores)
 
 
 def _sample(judged: Sequence[tuple[Rows, "Model"]], blocks: Iterator[Block]) -> RowSample:

@@ -11,17 +11,17 @@ import numpy as np
 from sparkridge.locations import PathLike
 from sparkridge.model import evaluation, model_file
 from sparkridge.model.applying import open_matched, warn_of_unseen, with_labels
-from sparkridge.model.terms import INTERCEPT, Inference, Names
+from sparkridge.model.terms import Inference, Names
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.features import FeatureMap
-from sparkridge.numerics.losses import LOSSES
 from sparkridge.numerics.merging import merge_dicts
+from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.subsets import Indices
 from sparkridge.optimize.driver import Vector
-from sparkridge.options import Applying, Options
+from sparkridge.options import Applying
 from sparkridge.readers.table import Layout
 from sparkridge.report import notebook, summary_of_fit, terminal
-from sparkridge.report.shape import Metrics, Report, Terms
+from sparkridge.report.shape import INTERCEPT, Metrics, Report, Terms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,10 +39,13 @@ class Model:
     layout: Layout = field(repr=False)
     feature_map: FeatureMap = field(repr=False)
     unnamed_columns: int | None = field(repr=False)  # How many columns the training data had, if it had no header.
-    loss: str = Options.loss
     reg_param: float = 0.0
     report: Report = field(default_factory=Report, repr=False)
     inference: Inference | None = field(default=None, repr=False)
+
+    @property
+    def loss(self) -> str:
+        return self.layout.loss.name
 
     def feature_name(self, index: int) -> str:
         return next(Names(self.layout, self.feature_map)(np.array([index])))
@@ -70,6 +73,10 @@ class Model:
             if self.inference
             else {"estimate": estimates[shown]}
         )
+        if self.layout.loss.link_name != "identity":
+            with np.errstate(over="ignore"):
+                columns["exp(estimate)"] = np.exp(columns["estimate"])
+            columns |= {"note": columns.pop("note")} if self.inference else {}
         return Terms([self._intercept_name, *names][shown], columns, len(self.coefficients) + has_intercept)
 
     @property
@@ -95,7 +102,11 @@ class Model:
             noted.setdefault(notes[number], []).append(name)
         has_errors = self.inference.dispersion is not None if self.inference else None
         terms = self.terms() if len(self.coefficients) < most else self._largest_terms(with_intercept=True)
-        return self.report, terms, summary_of_fit.remarks(self.report, noted, has_errors)
+        return (
+            self.report,
+            terms,
+            summary_of_fit.remarks(self.report, noted, has_errors, len(terms.names) < terms.total),
+        )
 
     def summary(self, most: int = TERMS_SHOWN, where_all: str = "table() has all") -> str:
         """What `sparkridge fit` prints. A table of over `most` terms is cut to its largest effects."""
@@ -125,15 +136,23 @@ class Model:
             unseen.append(0 if self.reg_param or start == end else levels[counts if counts.any() else ...].mean())
         return np.append(self.coefficients, unseen)
 
-    def margins(self, block: Block) -> Vector:
+    def linear_part(self, block: Block) -> Vector:
+        """The margins without any offset."""
         pieces = self.feature_map.apply(block)
         return np.concatenate([piece.design.times(self._with_unseen) for piece in pieces]) + self.intercept
 
-    def predictions(self, block: Block) -> Vector:
-        return np.asarray(LOSSES[self.loss].prediction(self.margins(block)))
+    def predictions(self, block: Block, linear: Vector | None = None) -> Vector:
+        margins = block.with_offset(self.linear_part(block) if linear is None else linear)
+        return np.asarray(self.layout.loss.prediction(margins))
+
+    def scores(self, block: Block, linear: Vector | None = None) -> Scores:
+        linear = self.linear_part(block) if linear is None else linear
+        loss, report = self.layout.loss, self.report
+        baseline = report.get("baseline_intercept", loss.link(report.get("label_mean", 0.0)))
+        return loss.scores(linear, block.offset, block.t, block.weights, float(baseline))
 
     def predict(self, data: Any, **reading: Any) -> Any:
-        """Predicted labels, or probabilities under logistic loss, in input order.
+        """Predicted means, offset included, in input order. Under logistic loss they are probabilities.
 
         A Spark DataFrame comes back with a `prediction` column, an RDD as an RDD, and anything else as an array.
         `reading` takes `missing`, `header`, `separator`, `decimal`, `encoding` and `index_base`, as `fit` does.

@@ -13,7 +13,7 @@ from sparkridge.model.terms import Inference
 from sparkridge.numerics.block import MAX_WIDTH
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.gaps import Means
-from sparkridge.numerics.losses import LOSSES
+from sparkridge.numerics.losses import loss_named
 from sparkridge.outputs import atomic
 from sparkridge.readers.filesystems import filesystem_of, reaching
 from sparkridge.readers.levels import Category
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from sparkridge.model.linear import Model
 
 FORMAT, VERSION = "sparkridge-model", 2
-_LAYOUT_KEYS = ("label", "weight", "hash_bits", "missing", "index_base", "separator")
-_MODEL_KEYS = ("intercept", "loss", "reg_param", "unnamed_columns", "report")
+_LAYOUT_KEYS = ("label", "weight", "hash_bits", "missing", "index_base", "separator", "offset", "exposure")
+_MODEL_KEYS = ("intercept", "reg_param", "unnamed_columns", "report")
 
 
 def write(path: PathLike, model: "Model") -> None:
@@ -37,6 +37,8 @@ def write(path: PathLike, model: "Model") -> None:
             {key: getattr(column, key) for key in ("name", "kind", "width", "names")} for column in layout.features
         ],
         "categories": [{"name": category.name, "levels": category.levels} for category in layout.categories],
+        "loss": layout.loss.name,
+        "power": layout.loss.power,
         "classes": layout.classes and layout.classes.levels,
         "quadratic": model.feature_map.quadratic,
         "decimal": None if layout.marks.basis == "usual" else layout.marks.decimal,
@@ -84,7 +86,7 @@ def _from_version_1(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[dic
     """It hashed every category, and had a mean for every feature or for none."""
     categories = [{"name": name, "levels": None} for name in header["categorical"]]
     features = [column | {"names": ()} for column in header["features"]]
-    unknown = dict.fromkeys(("classes", "decimal", "separator", "inference"))
+    unknown = dict.fromkeys(("classes", "decimal", "separator", "inference", "power", "offset")) | {"exposure": False}
     means = {"mean_indices": np.arange(len(arrays["means"]))}
     return unknown | header | {"categories": categories, "features": features}, arrays | means
 
@@ -95,7 +97,7 @@ def _fields(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
         tuple(Column(**column | {"names": tuple(column["names"])}) for column in header["features"]),
         categorical=tuple(category.name for category in categories),
         categories=categories,
-        binary=LOSSES[header["loss"]].two_classes,
+        loss=loss_named(header["loss"], header["power"]),
         classes=header["classes"] and Category(header["label"], tuple(header["classes"])),
         marks=Marks(header["decimal"], "told") if header["decimal"] else Marks(),
         **{key: header[key] for key in _LAYOUT_KEYS},

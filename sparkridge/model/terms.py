@@ -14,8 +14,6 @@ from sparkridge.numerics.subsets import Indices, Mask
 from sparkridge.optimize.driver import Vector
 from sparkridge.readers.table import Layout
 
-INTERCEPT = "intercept"
-
 
 class Names:
     """Of the coefficients: the numeric features, their products, each category's levels, then the hash buckets."""

@@ -21,7 +21,6 @@ from sparkridge.model.carried import converters
 from sparkridge.model.evaluation import metrics
 from sparkridge.model.linear import Model
 from sparkridge.numerics.block import Block
-from sparkridge.numerics.losses import LOSSES
 from sparkridge.numerics.merging import Additive, Keyed
 from sparkridge.numerics.scores import Scores
 from sparkridge.outputs import atomic, suffix_of
@@ -44,10 +43,9 @@ def _predict(model: Model, finish: Callable[[Any], Any], blocks: Iterator[Block]
     """Each block's rows, ready to be written, and then the counts of them all."""
     counts = _Counts()
     for block in blocks:
-        margins = model.margins(block)
-        predictions = LOSSES[model.loss].prediction(margins)
+        linear = model.linear_part(block)
+        predictions, scores = model.predictions(block, linear), model.scores(block, linear)
         gaps = np.isnan(predictions)
-        scores = LOSSES[model.loss].scores(margins, block.t, block.weights)
         counts += _Counts(len(block), int(gaps.sum()), block.filled, scores, Keyed(block.unseen))
         yield finish(
             {name: plain(values) for name, values in block.carried.items()}

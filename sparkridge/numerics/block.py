@@ -1,11 +1,12 @@
 """A few thousand validated rows: the unit that readers produce and kernels consume."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from sparkridge.numerics.design import Design
+from sparkridge.numerics.design import Design, Matrix
 from sparkridge.numerics.subsets import Indices, Mask, Rows, masks
 from sparkridge.numerics.totals import RowSums
 from sparkridge.optimize.driver import Vector
@@ -27,17 +28,37 @@ class Block:
     carried: Any = None  # Columns that are copied to the predictions.
     sums: dict[str | None, RowSums] = field(default_factory=dict)  # For the table, and for a file in several splits.
     unseen: dict[str, Any] = field(default_factory=dict)  # For each category, the cells that are none of its levels.
+    offset: Vector | None = None
+    keys: Any = None  # Each row's group or time, if those decide which rows are held out.
 
     def __len__(self) -> int:
         return len(self.t)
 
+    def per_row(self) -> dict[str, Any]:
+        """Its arrays that have an entry for each row, beside the design."""
+        names = ("t", "positions", "weight", "offset", "keys")
+        return {name: values for name in names if (values := getattr(self, name)) is not None}
+
     def take(self, rows: slice | Mask) -> Self:
-        per_row = {name: getattr(self, name) for name in ("design", "t", "positions", "weight")}
-        return replace(self, **{name: values[rows] for name, values in per_row.items() if values is not None})
+        return replace(self, design=self.design[rows], **{name: one[rows] for name, one in self.per_row().items()})
+
+    def masks(self, subsets: Iterable[Rows]) -> dict[Rows, Mask | None]:
+        return masks(subsets, self.positions, self.keys)
 
     def within(self, rows: Rows) -> Self:
-        mask = masks([rows], self.positions)[rows]
+        mask = self.masks([rows])[rows]
         return self if mask is None or mask.all() else self.take(mask)
+
+    def weights_within(self, subsets: Sequence[Rows]) -> Matrix:
+        """A column for each subset, with 0 for the rows outside it."""
+        chosen, weights = self.masks(subsets), np.empty((len(self), len(subsets)), order="F")
+        for column, rows in enumerate(subsets):
+            np.multiply(self.weights, 1 if (mask := chosen[rows]) is None else mask, out=weights[:, column])
+        return weights
+
+    def with_offset(self, linear: Any) -> Any:
+        """The margins, from w.x + b in one column or in several."""
+        return linear if self.offset is None else (linear.T + self.offset).T
 
     @property
     def weights(self) -> Vector:
@@ -47,9 +68,8 @@ class Block:
 def stacked(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
-    t, positions = np.concatenate([block.t for block in blocks]), np.concatenate([block.positions for block in blocks])
-    weight = None if blocks[0].weight is None else np.concatenate([block.weights for block in blocks])
-    return Block(Design.stacked([block.design for block in blocks]), t, positions, weight)
+    per_row: Any = {name: np.concatenate([getattr(block, name) for block in blocks]) for name in blocks[0].per_row()}
+    return Block(Design.stacked([block.design for block in blocks]), **per_row)
 
 
 def block_rows(width: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,12 +31,12 @@ class Compact(Block):
     def of(cls, mapped: Mapped) -> "Compact":
         feature_map, block, tally = mapped
         design, columns = block.design.compacted()
-        rows = block.t, block.positions, block.weight, block.partition
-        return cls(design, *rows, columns=columns, feature_map=feature_map, tally=tally)
+        own: Any = {"columns": columns, "feature_map": feature_map, "tally": tally, "partition": block.partition}
+        return cls(design, **block.per_row() | own)
 
     def widened(self, numeric: int, width: int) -> Mapped:
         design = self.design.widened(self.columns, numeric, width)
-        return Mapped(self.feature_map, Block(design, self.t, self.positions, self.weight), self.tally)
+        return Mapped(self.feature_map, Block(design, **self.per_row()), self.tally)
 
 
 @dataclass

@@ -13,6 +13,7 @@ EPSILON = float(np.finfo(float).eps)
 SINGULAR = 1e-12
 # The same where part of a factor comes from sums of products, and for a pivot of those sums themselves.
 SINGULAR_WITH_SUMS, SMALLEST_PIVOT = 1e-10, 1e-11
+DAMPINGS = (1e-10, 1e-7, 1e-4)  # As shares of the mean diagonal.
 LITTLE_LEFT = 1e-5  # Of a column's squared length.
 
 
@@ -81,6 +82,18 @@ def with_indicators(factor: Matrix, cross: Matrix, pairs: Matrix) -> tuple[Matri
     z, c = np.vstack([explained, rest]), np.pad(root, ((0, len(rest)), (0, 0)))
     # Of the ones, C always leaves nothing.
     return factor_of(np.column_stack([z[:, :-1], c, z[:, -1]])), bool(np.sum(left_over < LITTLE_LEFT) > 1)
+
+
+def damped_root(hessian: Matrix) -> Matrix:
+    """The upper Cholesky factor, with just enough added to the diagonal that flat directions have one."""
+    size = float(hessian.diagonal().mean()) or 1.0
+    for damping in DAMPINGS:
+        damped = hessian.copy()
+        damped.flat[:: len(damped) + 1] += damping * size
+        root, failure = lapack.dpotrf(damped.T, overwrite_a=True)
+        if not failure:
+            return root
+    return np.eye(len(hessian)) * size**0.5
 
 
 def solve_gram(gram: Matrix, right_sides: Matrix) -> Matrix:

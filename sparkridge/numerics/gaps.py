@@ -9,7 +9,7 @@ from scipy import sparse
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.design import Design, Matrix, entries, per_entry, with_values
 from sparkridge.numerics.keyed import KeyedSums, total
-from sparkridge.numerics.subsets import Indices, Rows, masks
+from sparkridge.numerics.subsets import Indices, Rows
 from sparkridge.optimize.driver import Vector
 
 
@@ -40,10 +40,7 @@ class GapSums(NamedTuple):
         weights, gaps = np.zeros(len(groups)), np.zeros((), int)
 
         def sums(block: Block) -> KeyedSums:
-            chosen = masks(groups, block.positions)
-            by_group = np.column_stack(
-                [block.weights * (1 if (mask := chosen[rows]) is None else mask) for rows in groups]
-            )
+            by_group = block.weights_within(groups)
             weights[:], gaps[...] = weights + by_group.sum(axis=0), gaps + block.filled
             design, columns = Design(block.design.x).compacted()
             return KeyedSums(columns, _column_sums(design.x, by_group))

@@ -19,17 +19,19 @@ from sparkridge.optimize.driver import Evaluation, Vector
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
-    """reg_param/2 * |scale * w|^2, with the coefficients in `held` kept at 0."""
+    """reg_param * (l1_ratio * |scale * w|_1 + (1 - l1_ratio)/2 * |scale * w|^2). Those in `held` stay 0."""
 
     reg_param: float = 0.0
     scale: Vector | float = 1.0
     held: list[int] = field(default_factory=list)
+    l1_ratio: float = 0.0
 
     @cached_property
     def curvature(self) -> Vector | float:
-        return self.reg_param * self.scale**2
+        return self.reg_param * (1 - self.l1_ratio) * self.scale**2
 
     def value_and_gradient(self, w: Vector) -> Evaluation:
+        """Of the smooth part. Optimizers handle the L1 part themselves."""
         gradient = self.curvature * w
         return float(gradient @ w / 2), gradient
 
@@ -87,6 +89,21 @@ class Coordinates:
         in_v = self.basis.directions.T @ in_w if self.basis else in_w
         return in_v.copy() if self.intercept_unit is None else np.append(in_v, self.intercept_unit * in_b)
 
+    def hessian(self, gram: Matrix, added: Vector | float) -> Matrix:
+        """In v, without a basis, from the Hessian in (b, w) and what is `added` to its diagonal in w."""
+        width, mixed = len(self.anchor), gram[0, 1:] - gram[0, 0] * self.anchor
+        both = np.stack([self.anchor, gram[0, 1:]])
+        hessian = np.empty((self.size, self.size))
+        hessian[:width, :width] = gram[1:, 1:] - both.T @ np.stack([mixed, self.anchor])
+        hessian[range(width), range(width)] += added
+        units = np.broadcast_to(self.unit, width)
+        if self.intercept_unit is not None:
+            hessian[-1] = hessian[:, -1] = np.append(mixed, gram[0, 0])
+            units = np.append(units, self.intercept_unit)
+        hessian *= units
+        hessian *= units[:, None]
+        return hessian
+
 
 @dataclass(frozen=True, eq=False)
 class Objective:
@@ -94,6 +111,19 @@ class Objective:
     penalty: Penalty
     coordinates: Coordinates
     reach: float = 1.0  # The root of twice the cost at v = 0: the natural size of both v and its gradient.
+
+    @cached_property
+    def l1(self) -> Vector | None:
+        """The weight of each |v|, if the penalty has an L1 part."""
+        penalty, coordinates = self.penalty, self.coordinates
+        if not penalty.reg_param * penalty.l1_ratio:
+            return None
+        weights = penalty.reg_param * penalty.l1_ratio * penalty.scale * np.asarray(coordinates.unit)
+        return np.pad(weights, (0, coordinates.size - len(weights)))
+
+    def hessian(self, gram: Matrix) -> Matrix:
+        """`gram` is the mean of the products of [1 X] with itself, under the loss's curvature."""
+        return self.coordinates.hessian(gram, self.penalty.curvature)
 
     def evaluation(self, w: Vector, sums: LossSums, i: int) -> Evaluation | None:
         if not (weight := sums.weight[i]):

@@ -1,4 +1,4 @@
-"""How well margins rank two classes, from a histogram of a fixed size whose bins follow the margins' own scale."""
+"""Quantiles, calibration and AUC, from a histogram of a fixed size whose bins follow the values' own scale."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
@@ -22,12 +22,12 @@ def _binned(margins: Vector, power: int) -> Vector:
 class Histogram:
     """Bins are 2^power wide: the finest of which at most BINS hold a row, however the rows were split."""
 
-    bins: KeyedSums = field(default_factory=KeyedSums)  # The weight, the positives' weight, the summed probability.
+    bins: KeyedSums = field(default_factory=KeyedSums)  # For metrics: the weight, the labels and the predictions.
     power: int = POWERS[0]
 
     @classmethod
-    def of(cls, margin: Vector, t: Vector, probability: Vector, weights: Vector) -> "Histogram":
-        return cls._fitted(KeyedSums.of(margin, np.column_stack([weights, weights * t, weights * probability])))
+    def of(cls, values: Vector, *amounts: Vector) -> "Histogram":
+        return cls._fitted(KeyedSums.of(values, np.column_stack(amounts)))
 
     def __add__(self, other: "Histogram") -> "Histogram":
         if not (len(self.bins.keys) and len(other.bins.keys)):
@@ -43,7 +43,7 @@ class Histogram:
             power = POWERS[bisect_left(POWERS, True, power - POWERS[0], key=fits)]
         return cls(KeyedSums.of_sorted(_binned(bins.keys, power), bins.sums), power)
 
-    def metrics(self) -> dict[str, Any]:
+    def calibration(self) -> dict[str, Any]:
         weight, positive, predicted = self.bins.sums.T
         groups = ((np.cumsum(weight) - weight / 2) / weight.sum() * CALIBRATION_GROUPS).astype(int)
         totals = zip(*(np.bincount(groups, amount) for amount in (weight, positive, predicted)), strict=True)
@@ -52,16 +52,18 @@ class Histogram:
             for size, seen, expected in totals
             if size
         ]
-        result = {
-            "auc": None,
+        return {
             "predicted_rate": float(predicted.sum() / weight.sum()),
             "observed_rate": float(positive.sum() / weight.sum()),
             "calibration": calibration,
         }
+
+    def ranking(self) -> dict[str, Any]:
+        weight, positive, _ = self.bins.sums.T
         true, false = (np.append(0, np.cumsum(amount[::-1])) for amount in (positive, weight - positive))
         if not (true[-1] and false[-1]):
-            return result
+            return {"auc": None}
         true, false = true / true[-1], false / false[-1]
         shown = np.unique(np.searchsorted(true + false, np.linspace(0, 2, ROC_POINTS)).clip(max=len(weight)))
         roc = {"false_positive_rate": false[shown].tolist(), "true_positive_rate": true[shown].tolist()}
-        return result | {"auc": float(np.trapezoid(true, false)), "roc": roc}
+        return {"auc": float(np.trapezoid(true, false)), "roc": roc}

@@ -15,9 +15,11 @@ SAMPLE_ROWS = 2000
 class Scores:
     weight: float = 0.0
     loss: float = 0.0
+    baseline_loss: float = 0.0  # Of the training rows' best intercept alone.
     label_mean: float = 0.0
     label_scatter: float = 0.0  # The weighted sum of squares about the mean.
     rows: int = 0
+    pearson: float = 0.0
     histogram: Histogram = field(default_factory=Histogram)
 
     def __add__(self, other: "Scores") -> "Scores":
@@ -26,8 +28,9 @@ class Scores:
         weight, gap = self.weight + other.weight, other.label_mean - self.label_mean
         mean = self.label_mean + gap * other.weight / weight
         scatter = self.label_scatter + other.label_scatter + gap**2 * self.weight * other.weight / weight
-        rows, histogram = self.rows + other.rows, self.histogram + other.histogram
-        return Scores(weight, self.loss + other.loss, mean, scatter, rows, histogram)
+        added = ("loss", "baseline_loss", "rows", "pearson", "histogram")
+        sums = {name: getattr(self, name) + getattr(other, name) for name in added}
+        return Scores(weight, label_mean=mean, label_scatter=scatter, **sums)
 
 
 @dataclass

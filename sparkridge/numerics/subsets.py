@@ -1,7 +1,7 @@
-"""Subsets of rows, decided by a seed and each row's position alone, so that every engine and cluster agrees."""
+"""Subsets of rows, decided by a seed and each row's position or key alone, so that every engine and cluster agrees."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ class Folds:
     seed: int
     count: int
 
-    def groups(self, positions: Indices) -> Indices:
+    def groups(self, positions: Indices, keys: Any) -> Indices:
         starts = (scramble(positions // self.count, self.seed, 0) >> np.uint64(33)).astype(np.int64)
         return (positions + starts) % self.count
 
@@ -42,15 +42,38 @@ class Draw:
     cuts: tuple[float, ...]
     stream: int = 0
 
-    def groups(self, positions: Indices) -> Indices:
+    def groups(self, positions: Indices, keys: Any) -> Indices:
         uniform = (scramble(positions, self.seed, self.stream) >> np.uint64(11)) / 2.0**53
         return np.searchsorted(self.cuts, uniform, side="right")
+
+
+@dataclass(frozen=True)
+class Dealt:
+    """Each key has been dealt to a group."""
+
+    group_of_key: bytes = field(repr=False)
+
+    def groups(self, positions: Indices, keys: Any) -> Indices:
+        return np.frombuffer(self.group_of_key, np.uint8).take(keys, mode="clip")
+
+
+@dataclass(frozen=True)
+class Periods:
+    """A row's key is its time, and its group the count of `cuts` at or before it."""
+
+    cuts: tuple[float, ...]
+
+    def groups(self, positions: Indices, keys: Any) -> Indices:
+        return np.searchsorted(self.cuts, keys, side="right")
+
+
+Grouping = Folds | Draw | Dealt | Periods
 
 
 class Rows(NamedTuple):
     """The rows whose group is among `members`. Without a grouping, all rows."""
 
-    grouping: Folds | Draw | None = None
+    grouping: Grouping | None = None
     members: tuple[int, ...] = (0,)
     without: tuple[int, ...] = ()  # The positions of a few rows to leave out.
 
@@ -65,10 +88,10 @@ def mini_batch(seed: int, index: int, fraction: float) -> Rows:
     return Rows(Draw(seed, (fraction,), stream=index + 1))
 
 
-def masks(subsets: Iterable[Rows], positions: Indices) -> dict[Rows, Mask | None]:
+def masks(subsets: Iterable[Rows], positions: Indices, keys: Any = None) -> dict[Rows, Mask | None]:
     """Which of the rows at `positions` each subset holds. None stands for all of them."""
     distinct = set(subsets)
-    groups = {grouping: grouping.groups(positions) for grouping in {rows.grouping for rows in distinct} if grouping}
+    groups = {one: one.groups(positions, keys) for one in {rows.grouping for rows in distinct} if one}
     return {rows: _among(groups[rows.grouping], positions, rows) if rows.grouping else None for rows in distinct}
 
 

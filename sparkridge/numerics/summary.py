@@ -66,7 +66,8 @@ class Summarizer:
         size = numeric + 2
         self._buffer = np.empty((max(1024 + 2 * size, 2**17 // size), size))
         self._used = 0
-        self._origin, self._level_effects = taken_off or (None, None)
+        self._origin: Vector | None = taken_off[0] if taken_off else None
+        self._level_effects = taken_off[1] if taken_off else None
         self._factor: Matrix | None = None
         self._gram: Matrix | None = None
         self._certified = np.zeros(size)  # The Gram product's diagonal when it was last shown to be safe.

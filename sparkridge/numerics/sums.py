@@ -1,7 +1,7 @@
 """Sums over rows. Each kind is computed block by block and merged with `+`."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from sparkridge.numerics.compact import Compact, Mapped
 from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import Additive
-from sparkridge.numerics.subsets import ALL_ROWS, Rows, masks
+from sparkridge.numerics.subsets import ALL_ROWS, Rows
 from sparkridge.optimize.driver import Vector
 
 
@@ -38,6 +38,7 @@ class LossSums(Additive):
     loss: Vector
     gradient: Matrix
     slope: Vector
+    grams: Matrix = field(default_factory=lambda: np.empty(0))  # Under the curvature, for those that were asked for.
 
     @classmethod
     def zeros(cls, candidates: Candidates) -> "LossSums":
@@ -47,11 +48,12 @@ class LossSums(Additive):
 
 @dataclass
 class PowerSums(Additive):
-    """Weighted sums of 1, and of each column of [X t] and its square."""
+    """Weighted sums of 1, of each column of [X t] and its square, and of the loss's two baseline terms."""
 
     weight: float
     first: Vector
     second: Vector
+    baseline: Vector
 
     def moments(self) -> "Moments":
         if not self.weight:
@@ -73,16 +75,13 @@ class Moments(NamedTuple):
 def view_weights(block: Compact, views: Sequence[View]) -> tuple[list[int], Matrix]:
     """Which views the block belongs to, and a column of row weights for each of those."""
     mine = [i for i, view in enumerate(views) if view.feature_map == block.feature_map]
-    chosen = masks((views[i].rows for i in mine), block.positions)
-    weights = np.empty((len(block.t), len(mine)), order="F")
-    for column, i in enumerate(mine):
-        mask = chosen[views[i].rows]
-        weights[:, column] = block.weights if mask is None else block.weights * mask
-    return mine, weights
+    return mine, block.weights_within([views[i].rows for i in mine])
 
 
-def margins(blocks: Iterable[Compact], candidates: Candidates) -> Iterator[tuple[Compact, list[int], Matrix, Matrix]]:
-    """For each block: the candidates that concern it, with a column of row weights and of margins for each."""
+def linear_parts(
+    blocks: Iterable[Compact], candidates: Candidates
+) -> Iterator[tuple[Compact, list[int], Matrix, Matrix]]:
+    """For each block: the candidates that concern it, with a column of row weights and of w.x + b for each."""
     for block in blocks:
         mine, weights = view_weights(block, candidates.views)
         if mine:
@@ -93,8 +92,8 @@ def margins(blocks: Iterable[Compact], candidates: Candidates) -> Iterator[tuple
 def loss_sums(blocks: Iterable[Compact], candidates: Candidates, loss: Loss) -> LossSums:
     sums = LossSums.zeros(candidates)
     with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
-        for block, mine, weights, margin in margins(blocks, candidates):
-            value, slope = loss.value_and_slope(margin, block.t[:, None])
+        for block, mine, weights, linear in linear_parts(blocks, candidates):
+            value, slope = loss.value_and_slope(block.with_offset(linear), block.t[:, None])
             slope = slope * weights
             sums.weight[mine] += weights.sum(axis=0)
             sums.loss[mine] += np.einsum("ij,ij->j", value, weights)
@@ -123,15 +122,40 @@ class Gram:
         return np.block([[self._weight, self._sums], [self._sums[:, None], self._half + self._half.T]])
 
 
-def power_sums(blocks: Iterable[Compact], views: Sequence[View], width: int) -> dict[View, PowerSums]:
-    totals = [PowerSums(0.0, np.zeros(width + 1), np.zeros(width + 1)) for _ in views]
+def curvature_sums(
+    blocks: Iterable[Compact], candidates: Candidates, loss: Loss, wanted: Mapping[int, Rows], numeric: int
+) -> LossSums:
+    """`loss_sums`, and for each candidate in `wanted` the design's products on those rows, under its curvature."""
+    width = candidates.w.shape[1]
+    grams = {i: Gram(width) for i in wanted}
+
+    def measured(block: Compact) -> Compact:
+        if mine := [i for i in wanted if candidates.views[i].feature_map == block.feature_map]:
+            whole = block if len(block.columns) == width else block.widened(numeric, width).block
+            for i in mine:
+                own, trained = whole.within(wanted[i]), candidates.views[i].rows
+                h = loss.curvature(own.with_offset(own.design.times(candidates.w[i]) + candidates.b[i]), own.t)
+                if trained != wanted[i]:  # A row that the candidate wasn't fitted to can have any margin.
+                    h = np.minimum(h, h[own.masks([trained])[trained]].max(initial=0))
+                grams[i].add(own, h * own.weights)
+        return block
+
+    sums = loss_sums(map(measured, blocks), candidates, loss)
+    sums.grams = np.array([gram.matrix() for gram in grams.values()])
+    return sums
+
+
+def power_sums(blocks: Iterable[Compact], views: Sequence[View], width: int, loss: Loss) -> dict[View, PowerSums]:
+    totals = [PowerSums(0.0, np.zeros(width + 1), np.zeros(width + 1), np.zeros(2)) for _ in views]
     with np.errstate(over="ignore", invalid="ignore"):  # The engine reports an overflow.
         for block in blocks:
             mine, weights = view_weights(block, views)
             first, second = block.design.transposed_times(weights), block.design.squared().T @ weights
             columns = np.append(block.columns, width)
+            terms = np.stack(loss.baseline_terms(block.t, 0.0 if block.offset is None else block.offset))
             for k, i in enumerate(mine):
                 totals[i].weight += weights[:, k].sum()
+                totals[i].baseline += terms @ weights[:, k]
                 np.add.at(totals[i].first, columns, np.append(first[:, k], weights[:, k] @ block.t))
                 np.add.at(totals[i].second, columns, np.append(second[:, k], weights[:, k] @ block.t**2))
     return dict(zip(views, totals, strict=True))

@@ -43,6 +43,11 @@ class History:
     cost: float = np.inf
     stop: Literal["converged", "finished", "diverged"] | None = None
 
+    @classmethod
+    def until(cls, small: float) -> "History":
+        """One that ends when the gradient's norm is that small."""
+        return cls(lambda gradient: bool(np.linalg.norm(gradient) <= small))
+
     def record(self, w: Vector, cost: float, gradient: Vector) -> None:
         if not (np.isfinite(cost) and np.isfinite(gradient).all()):
             self.stop = "diverged"

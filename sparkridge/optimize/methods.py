@@ -1,14 +1,15 @@
 """Optimizers for convex objectives that choose their own step, and the lecture's descent on a schedule."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 
 import numpy as np
 
-from sparkridge.optimize.driver import ROUNDING, Known, Optimizer, Probe, Vector
+from sparkridge.optimize.driver import Evaluation, Known, Optimizer, Probe, Vector
 from sparkridge.optimize.two_loop import Pairs, remember, two_loop_recursion
 
 LINE_SEARCH_TRIALS = 30
+NOISE = 1e-10  # Of a cost, relatively. A deviance is a difference of far larger terms.
 
 
 def linear_cg(w: Vector, iterations: int, tolerance: float, reach: float) -> Optimizer:
@@ -35,32 +36,66 @@ def linear_cg(w: Vector, iterations: int, tolerance: float, reach: float) -> Opt
             p = -gradient
 
 
-def line_search_lbfgs(w: Vector, iterations: int, memory: int = 10) -> Optimizer:
-    """L-BFGS that backtracks from a step of 1 until Armijo's condition holds.
+def kink(l1: Vector | None, start: Vector, end: Vector) -> float:
+    """How much an L1 penalty with these weights grows between two points."""
+    return 0.0 if l1 is None else float(l1 @ (abs(end) - abs(start)))
+
+
+def least_subgradient(w: Vector, gradient: Vector, l1: Vector | None) -> Vector:
+    """Of the smooth part plus the L1 penalty. It is zero at the optimum."""
+    return gradient if l1 is None else gradient + np.where(w, l1 * np.sign(w), -np.clip(gradient, -l1, l1))
+
+
+def backtrack(
+    w: Vector, cost: float, gradient: Vector, p: Vector, l1: Vector | None = None, keep_signs: bool = False
+) -> Generator[Probe, Evaluation, Known | None]:
+    """From a step of 1 until Armijo's condition holds. Costs and gradients are those of the smooth part.
 
     Near the optimum costs differ by rounding alone, so there the slope decides, as in Hager and Zhang's search.
     """
+    step = 1.0
+    for _ in range(LINE_SEARCH_TRIALS):
+        next_w = w + step * p
+        if keep_signs:
+            next_w[(next_w * w < 0) & (np.asarray(l1) > 0)] = 0
+        if np.array_equal(next_w, w):
+            break
+        next_cost, next_gradient = yield Probe(next_w)
+        move, growth = next_w - w, kink(l1, w, next_w)
+        slope, next_slope, change = gradient @ move + growth, next_gradient @ move + growth, next_cost - cost + growth
+        del move  # A wide vector would otherwise stay alive through the next pass.
+        is_lower = next_slope <= -0.9 * slope if abs(change) <= NOISE * abs(cost) else change <= 1e-4 * slope
+        if slope < 0 and (is_lower or (next_slope <= 0 and np.isfinite(change))):  # Convexity vouches for the latter.
+            return Known(next_w, next_cost, next_gradient)
+        # The secant's estimate of where the slope is zero.
+        step *= float(np.clip(np.nan_to_num(slope / (slope - next_slope)), 0.1, 0.5))
+    return None
+
+
+def line_search_lbfgs(w: Vector, iterations: int, l1: Vector | None = None, memory: int = 10) -> Optimizer:
+    """L-BFGS. With an L1 penalty it is Andrew and Gao's OWL-QN, here on the entries that are free to move."""
     pairs: Pairs = deque(maxlen=memory)
-    cost, gradient = yield w
-    for _ in range(iterations):
-        p = two_loop_recursion(gradient, pairs)
-        slope, step = gradient @ p, 1.0
-        for _ in range(LINE_SEARCH_TRIALS):
-            next_w = w + step * p
-            next_cost, next_gradient = yield Probe(next_w)
-            next_slope = next_gradient @ p
-            if abs(next_cost - cost) <= ROUNDING * cost:
-                if next_slope <= -0.9 * slope:
-                    break
-            elif next_cost <= cost + 1e-4 * step * slope:
-                break
-            # The secant's estimate of where the slope is zero.
-            step *= np.clip(np.nan_to_num(slope / (slope - next_slope)), 0.1, 0.5)
-        else:
+    cost, gradient = yield Probe(w)
+    for left in range(iterations, -1, -1):
+        steepest = least_subgradient(w, gradient, l1)
+        yield Known(w, cost + kink(l1, np.zeros(1), w), steepest)
+        if not left:
             return
-        yield Known(next_w, next_cost, next_gradient)
-        remember(pairs, s=next_w - w, y=next_gradient - gradient)
-        w, cost, gradient = next_w, next_cost, next_gradient
+        p = two_loop_recursion(gradient, pairs) if l1 is None else _orthant_direction(w, steepest, pairs)
+        if not (found := (yield from backtrack(w, cost, gradient, p, l1, keep_signs=l1 is not None))):
+            return
+        remember(pairs, s=found.w - w, y=found.gradient - gradient)
+        w, cost, gradient = found
+
+
+def _orthant_direction(w: Vector, steepest: Vector, pairs: Pairs) -> Vector:
+    free, p = np.flatnonzero((w != 0) | (steepest != 0)), np.zeros(len(w))
+    own: Pairs = deque()
+    for s, y in pairs:
+        remember(own, s[free], y[free])
+    p[free] = two_loop_recursion(steepest[free], own)
+    p[(w == 0) & (p * steepest > 0)] = 0  # An entry may leave 0 only downhill.
+    return p
 
 
 def scheduled_descent(w: Vector, steps: Iterable[float]) -> Optimizer:

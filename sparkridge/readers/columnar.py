@@ -20,11 +20,11 @@ FIRST_ROWS = 32
 
 def _instant_types(leaves: Any, layout: Layout, own_names: dict[str, str]) -> dict[str, Any]:
     """Spark's own timestamps are instants. They are read as microseconds, since nanoseconds end in the year 2262."""
-    if not (layout.carry or layout.categorical):
+    if not layout.as_written:
         return {}
     spark_style = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
     # Saved models hashed them as nanoseconds.
-    kinds = dict.fromkeys([*layout.categorical, *layout.carry], pa.timestamp("us", "UTC"))
+    kinds = dict.fromkeys(layout.as_written, pa.timestamp("us", "UTC"))
     kinds |= {name: pa.timestamp("ns") for name in layout.hashed if name not in layout.carry}
     return {name: kind for name, kind in kinds.items() if own_names.get(name) in spark_style}
 
@@ -67,7 +67,7 @@ class ParquetSplit:
             return int(parquet.metadata.num_rows)
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
-        with self._opened([*layout.categorical, *layout.carry]) as parquet:
+        with self._opened(layout.as_written) as parquet:
             schema, first = parquet.schema_arrow, self.first_row
             aligned = Alignment(layout, schema.names, self.file, index_columns(schema))
             instants = _instant_types(parquet.schema, layout, aligned.wanted)

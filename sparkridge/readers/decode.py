@@ -14,8 +14,12 @@ from sparkridge.numerics.design import Design, Matrix, entries, side_by_side, wi
 from sparkridge.numerics.subsets import Indices, Mask
 from sparkridge.numerics.totals import RowSums, first_subtotal, totals_error
 from sparkridge.readers import cells, hashing, numerals
+from sparkridge.readers.instants import instants
 from sparkridge.readers.levels import MISSING_LEVEL, LevelCounts, spelled
-from sparkridge.readers.table import Chunk, Column, Doubt, Layout, Split
+from sparkridge.readers.table import Chunk, Column, Doubt, Key, Layout, Split, folded
+
+LARGEST_OFFSET = 100
+GROUP_BITS = 14
 
 
 class Share(NamedTuple):
@@ -50,6 +54,8 @@ def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices, is_
     x = side_by_side(parts) if parts else np.empty((chunk.rows, 0))
     t = _labels(chunk, layout, layout.label) if layout.label else np.full(chunk.rows, np.nan)
     weight = _numbers(chunk, layout, layout.weight).astype(float) if layout.weight else None
+    offset = _offsets(chunk, layout, layout.offset) if layout.offset else None
+    keys = _keys(chunk, layout, layout.key) if layout.key else None
     unusable, filled = np.zeros(chunk.rows, bool), 0
 
     sums = {}
@@ -62,12 +68,13 @@ def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices, is_
             if is_first and (row := first_subtotal(x, t)) is not None:
                 raise totals_error(chunk.locate(row))
 
-    for name, values in ((layout.label, t), (layout.weight, weight)):
+    beside_features = (layout.label, t), (layout.weight, weight), (layout.offset, offset)
+    for name, values in (*beside_features, (layout.key and layout.key.name, keys)):
         if name and values is not None and (gaps := ~np.isfinite(values)).any():
             values[gaps] = np.nan
-            if not layout.scoring:
+            if not layout.scoring or values is offset:
                 _refuse_gap(chunk, layout, int(gaps.argmax()), Column(name), 0)
-                unusable |= gaps
+                unusable |= gaps & (not layout.scoring)
     if layout.weight and weight is not None:
         _refuse(chunk, layout.weight, weight, weight < 0, "a weight can't be negative")
 
@@ -80,10 +87,12 @@ def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices, is_
         elif not layout.scoring:
             unusable[rows] = True
 
+    _require_allowed(chunk, layout, t, unusable)
     codes, unseen = _codes(chunk, layout)
     design = Design(x, codes, layout.indicators + layout.applied * len(layout.categories))
     carried = {name: _arrow(chunk, name) for name in layout.carry}
-    block = Block(design, t, positions, weight, partition, int(unusable.sum()), filled, carried, sums, unseen)
+    counts = int(unusable.sum()), filled
+    block = Block(design, t, positions, weight, partition, *counts, carried, sums, unseen, offset, keys)
     return block.take(~unusable) if block.dropped else block
 
 
@@ -99,11 +108,50 @@ def _labels(chunk: Chunk, layout: Layout, name: str) -> Any:
             )
         return np.where(is_gap, np.nan, codes)[indices]
     t = _numbers(chunk, layout, name).astype(float)
-    if layout.binary and (others := np.isfinite(t) & (t != 0) & (abs(t) != 1)).any():
-        if layout.guessed:
-            raise Doubt(f"column {name!r} holds labels other than 0 and 1")
-        _refuse(chunk, name, t, others, "labels must be 0/1, -1/1 or true/false")
     return t
+
+
+def _require_allowed(chunk: Chunk, layout: Layout, t: Any, unusable: Mask) -> None:
+    """An amount that the loss can't judge, such as a cost of 0 under gamma loss, needn't stop its row's prediction."""
+    loss = layout.loss
+    if layout.label and (others := ~(loss.allows(t) | np.isnan(t) | unusable)).any():
+        if loss.two_classes and layout.guessed:
+            raise Doubt(f"column {layout.label!r} holds labels other than 0 and 1")
+        if loss.two_classes or not layout.scoring:
+            _refuse(chunk, layout.label, t, others, loss.label_rule)
+        t[others] = np.nan
+
+
+def _offsets(chunk: Chunk, layout: Layout, name: str) -> Any:
+    values = _numbers(chunk, layout, name).astype(float)
+    with np.errstate(all="ignore"):
+        offsets = np.log(values) if layout.exposure else values
+    if not layout.loss.quadratic:
+        rule = f"an offset is added on the {layout.loss.link_name} scale, where it may be at most {LARGEST_OFFSET}"
+        advice = f". For an amount such as years, use {option('exposure')}" * (layout.loss.link_name == "log")
+        too_large = np.isfinite(offsets) & (abs(offsets) > LARGEST_OFFSET)
+        _refuse(chunk, name, values, too_large, "that is beyond any exposure" if layout.exposure else rule + advice)
+    return offsets
+
+
+def group_keys(values: Any, name: str, marks: numerals.Marks) -> Indices:
+    """Groups that share a key stay together, which does no harm."""
+    return np.asarray(hashing.buckets(values, folded(name), GROUP_BITS, marks.decimal != "."))
+
+
+def _keys(chunk: Chunk, layout: Layout, key: Key) -> Any:
+    values = _arrow(chunk, key.name)
+    if key.role == "group":
+        return group_keys(values, key.name, layout.marks)
+    times = instants(values, layout.marks)[int(key.day_first)]
+    if len(rows := np.flatnonzero(np.isnan(times))):
+        text = cells.as_text(cells.plain(values)).take(rows)
+        for i in np.flatnonzero(~numerals.are_gaps(text))[:1]:
+            raise SparkRidgeError(
+                f"{chunk.locate(int(rows[i]))}, column {key.name!r} holds {cells.quoted(text[i])}, "
+                "which is neither a number nor a date such as 2024-01-31"
+            )
+    return times
 
 
 def _codes(chunk: Chunk, layout: Layout) -> tuple[Any, dict[str, LevelCounts]]:
@@ -189,7 +237,9 @@ def _refuse_gap(chunk: Chunk, layout: Layout, row: int, column: Column, index: i
     problem = (
         "is missing or not finite" if cell in (None, "") else f"holds {str(cell)[:40]!r}, which is not a finite number"
     )
+    if layout.exposure and name == layout.offset and cell not in (None, ""):
+        problem = f"holds {str(cell)[:40]!r}, but an exposure must be above 0"
     remedy = f"{option('missing', 'drop')} to skip such rows"
-    if not layout.scoring and name not in (layout.label, layout.weight):
+    if not layout.scoring and any(column.name == feature.name for feature in layout.features):
         remedy += f", {option('missing', 'mean')} to fill them in, or {option('drop', [column.name])} to leave it out"
     raise SparkRidgeError(f"{chunk.locate(row)}, column {name!r} {problem}. Use {remedy}")

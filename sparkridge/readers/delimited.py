@@ -74,7 +74,7 @@ class Delimited(TextFormat):
 
     def parse(self, data: bytes, layout: Layout, file: File, locate: LocateLine) -> Chunk:
         aligned = Alignment(layout, self.names, file, aside={ROW_NAMES, *set(self.names) - set(self.dialect.names)})
-        decimal, as_text = layout.marks.decimal, {*layout.categorical, *layout.carry, layout.classes and layout.label}
+        decimal, as_text = layout.marks.decimal, {*layout.as_written, layout.classes and layout.label}
         number = pa.float64() if decimal or b"." not in data else pa.string()
         types = {own: pa.string() if name in as_text else number for name, own in aligned.wanted.items()}
         # Where gaps are expected, skipping a row of them would shift every later prediction.

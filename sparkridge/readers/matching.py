@@ -14,11 +14,15 @@ def match_columns(table: Table, trained: Layout, unnamed_columns: int | None, op
     can_fill = options.missing != "mean" or trained.missing == "mean"
     require(can_fill, f"the model has no means to fill gaps with; fit it with {option('missing', 'mean')}")
     weight, carry = None, select(table, options.keep)
-    if not table.named and len(table.own_columns) != unnamed_columns:
+    is_by_position = not table.named and len(table.own_columns) != unnamed_columns
+    if trained.offset and (is_by_position or not table.get(trained.offset)):
+        raise absent(table, f"no column {trained.offset!r}, the model's {'exposure' if trained.exposure else 'offset'}")
+    offset = _optional(table, trained.offset)
+    if is_by_position:
         features, categorical = _by_position(table, trained, {label, *carry}, unnamed_columns is not None)
     elif [column.name for column in trained.features] == [FEATURES] and not table.get(FEATURES):
         label = label or _optional(table, trained.label)  # The model's input was one nameless vector.
-        features, categorical = _by_position(table, trained, {label, *carry}, unnamed_columns is not None)
+        features, categorical = _by_position(table, trained, {label, offset, *carry}, unnamed_columns is not None)
     elif _is_assembled(table, trained):
         features, categorical = [find(table, FEATURES)], []
         label = label or _optional(table, trained.label) or _optional(table, LABEL)
@@ -41,13 +45,15 @@ def match_columns(table: Table, trained: Layout, unnamed_columns: int | None, op
     # A mark goes with its separator: 1.500 means what it did in training only in the same kind of file.
     is_alike = table.separator == trained.separator or (table.separator and len(table.own_columns) == 1)
     remembered = trained.marks.decimal if is_alike and trained.marks.basis != "usual" else None
-    numbers = [*features, *(find(table, name) for name in (label, weight) if name)]
+    numbers = [*features, *(find(table, name) for name in (label, weight, offset) if name)]
     index_base = trained.index_base if options.index_base is None else options.index_base
     return replace(
         trained,
         features=tuple(features),
         label=label,
         weight=weight if label else None,
+        offset=offset,
+        key=None,
         categorical=tuple(categorical),
         carry=tuple(carry),
         missing=options.missing or trained.missing,

@@ -1,4 +1,4 @@
-"""Decide which columns are the label, the weight, the features and the categories."""
+"""Decide which columns are the features, the categories, the label, and the others that have a role."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -6,11 +6,11 @@ from glob import has_magic
 
 from sparkridge.errors import SparkRidgeError, option, require
 from sparkridge.numerics.block import MAX_WIDTH
-from sparkridge.numerics.losses import LOSSES
-from sparkridge.options import ALL_TEXT, HASH_BITS, Name, Options
+from sparkridge.numerics.losses import loss_named
+from sparkridge.options import ALL_TEXT, HASH_BITS, KEY_ROLES, ROLES, Name, Options
 from sparkridge.readers.levels import Category
 from sparkridge.readers.numerals import Marks
-from sparkridge.readers.table import FEATURES, LABEL, Column, Doubt, Layout, Table, folded, listed
+from sparkridge.readers.table import FEATURES, LABEL, Column, Doubt, Key, Layout, Table, folded, listed
 
 
 def absent(table: Table, what: str) -> SparkRidgeError:
@@ -45,22 +45,25 @@ def select(table: Table, keys: Sequence[Name]) -> list[str]:
     return list(dict.fromkeys(picked))
 
 
-def _targets(table: Table, options: Options) -> tuple[Column, Column | None]:
+def _targets(table: Table, options: Options) -> dict[str, Column]:
+    """The columns that aren't inputs, by their role."""
     label = table.get(LABEL) if options.label is None else find(table, options.label)
     if label is None:
         raise absent(table, f"no column called label, so say which one to predict with {option('label', 'NAME')}")
-    weight = None if options.weight is None else find(table, options.weight)
-    require(label != weight, f"column {label.name!r} can't be both the label and the weight")
+    others = {role: find(table, key) for role in ROLES[1:] if (key := getattr(options, role)) is not None}
+    for role, column in others.items():
+        require(column != label, f"column {label.name!r} can't be both the label and the {role}")
     for key in (*options.drop, *options.categorical, *(options.features or ())):
         require(_is_pattern(table, key) or find(table, key) != label, f"column {key!r} of {table.name} is the label")
-    return label, weight
+    return {"label": label} | others
 
 
 def kinds_that_matter(table: Table, options: Options) -> list[Column]:
     """The columns whose role depends on whether they hold numbers: all in use, but for sure categories."""
     targets = _targets(table, options)
-    inputs, named_categories = _inputs(table, options, set(targets))
-    return [*filter(None, targets), *(c for c in inputs if c.name not in named_categories and not c.coded)]
+    inputs, named_categories = _inputs(table, options, targets)
+    numbers = (column for role, column in targets.items() if role not in KEY_ROLES)
+    return [*numbers, *(c for c in inputs if c.name not in named_categories and not c.coded)]
 
 
 def assign_roles(table: Table, options: Options, guessed: bool = False) -> Layout:
@@ -68,15 +71,18 @@ def assign_roles(table: Table, options: Options, guessed: bool = False) -> Layou
 
     The categories have no levels yet.
     """
-    (label, weight), binary = _targets(table, options), LOSSES[options.loss].two_classes
-    inputs, numbers = _inputs(table, options, {label, weight})[0], kinds_that_matter(table, options)
+    targets, loss = _targets(table, options), loss_named(options.loss, options.power)
+    inputs, numbers = _inputs(table, options, targets)[0], kinds_that_matter(table, options)
     if guessed and not all(column.sure for column in numbers):
         raise Doubt(f"the first rows of {table.name} don't tell numbers from text")
-    for role, column in (("label", label), ("weight", weight)):
-        if column and (column.kind == "vector" or (column.kind == "text" and not (binary and column is label))):
+    for role, column in targets.items():
+        takes_text = role in KEY_ROLES or (role == "label" and loss.two_classes)
+        if column.kind == "vector" or (column.kind == "text" and not takes_text):
             held = column.example or f"{table.name}, column {column.name!r} holds vectors"
-            advice = f". For two classes, use {option('loss', 'logistic')}" * (column is label and not binary)
-            raise SparkRidgeError(f"{held}, but the {role} must be a number{advice}")
+            advice = f". For two classes, use {option('loss', 'logistic')}" * (role == "label" and not takes_text)
+            raise SparkRidgeError(f"{held}, but the {role} must be {'one value' if takes_text else 'a number'}{advice}")
+    names = {role: column.name for role, column in targets.items()}
+    keys = [Key(names[role], role) for role in KEY_ROLES if role in names and options.holds_out]
 
     asked = set(select(table, options.categorical))
     _check_inputs(table, inputs, asked)
@@ -91,13 +97,16 @@ def assign_roles(table: Table, options: Options, guessed: bool = False) -> Layou
             Column(c.name, c.kind if c.kind == "vector" else "number", c.width, c.sparse, names=c.names)
             for c in features
         ),
-        label.name,
-        weight.name if weight else None,
+        names["label"],
+        names.get("weight"),
         tuple(categorical),
         tuple(map(Category, categorical)),
         options.hash_bits or HASH_BITS,
         missing=options.missing,
-        binary=binary,
+        loss=loss,
+        offset=names.get("offset") or names.get("exposure"),
+        exposure="exposure" in names,
+        key=keys[0] if keys else None,
         marks=choose_marks(table, [column for column in numbers if not is_category.get(column.name)], options.decimal),
         separator=table.separator,
         index_base=options.index_base if any(column.width is None for column in features) else None,
@@ -106,7 +115,7 @@ def assign_roles(table: Table, options: Options, guessed: bool = False) -> Layou
     )
 
 
-def _inputs(table: Table, options: Options, targets: set[Column | None]) -> tuple[list[Column], set[str]]:
+def _inputs(table: Table, options: Options, targets: dict[str, Column]) -> tuple[list[Column], set[str]]:
     """The features and categories, and which of them were named as categories."""
     named = select(table, [key for key in options.categorical if key != ALL_TEXT])
     if options.features is not None:
@@ -117,7 +126,11 @@ def _inputs(table: Table, options: Options, targets: set[Column | None]) -> tupl
         names = _unasked(table) if is_dropped else [FEATURES, *select(table, options.categorical)]
     else:
         names = _unasked(table)
-    taken = {*select(table, options.drop), *(column.name for column in targets if column)}
+    for role in targets.keys() - {"label", "weight"}:
+        require(
+            targets[role].name not in named, f"column {targets[role].name!r} can't be both a category and the {role}"
+        )
+    taken = {*select(table, options.drop), *(column.name for column in targets.values())}
     return [find(table, name) for name in dict.fromkeys(names + named) if name not in taken], set(named)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.numerics.features import FeatureMap
+from sparkridge.numerics.losses import LOSSES, Loss
 from sparkridge.options import HASH_BITS, Options
 from sparkridge.readers.levels import Category
 from sparkridge.readers.numerals import Marks
@@ -39,6 +40,14 @@ class Column(NamedTuple):
     origin: Literal["file", "folder", "index", "unnamed"] = "file"
 
 
+class Key(NamedTuple):
+    """The column that decides which rows are held out."""
+
+    name: str
+    role: Literal["group", "time"]
+    day_first: bool = False
+
+
 @dataclass(frozen=True)
 class Layout:
     """Which columns are read, as what, and what happens to a bad cell."""
@@ -51,7 +60,10 @@ class Layout:
     hash_bits: int = HASH_BITS
     carry: tuple[str, ...] = ()
     missing: str = Options.missing
-    binary: bool = False
+    loss: Loss = LOSSES[Options.loss]  # It says which labels are allowed.
+    offset: str | None = None
+    exposure: bool = False  # The offset is that column's logarithm.
+    key: Key | None = None
     classes: Category | None = None  # The negative and the positive label, unless they are 0 or -1, and 1.
     applied: bool = False  # This is not the training data, so each category has one more code, for an unseen level.
     scoring: bool = False  # Keeps every row: a gap stays NaN.
@@ -97,12 +109,14 @@ class Layout:
         return bool(self.hashed) or any(column.sparse for column in self.features)
 
     @property
-    def numeric_names(self) -> list[str]:
-        return [column.name for column in self.features] + [name for name in (self.label, self.weight) if name]
+    def as_written(self) -> list[str]:
+        """The columns that aren't read as numbers."""
+        return [*self.categorical, *self.carry, *([self.key.name] if self.key else [])]
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.numeric_names, *self.categorical, *self.carry]))
+        numbers = [*(column.name for column in self.features), *filter(None, (self.label, self.weight, self.offset))]
+        return list(dict.fromkeys(numbers + self.as_written))
 
 
 class Chunk(NamedTuple):

@@ -21,7 +21,8 @@ def diagnostics_figure(report: Report, largest: Terms) -> Figure:
         partial(_largest_terms, largest): largest.names,
         _validation_curve: "selection" in report,
         _coefficient_path: kept.get("path"),
-        _roc: "calibration" in report["training"],
+        _terms_remaining: "nonzeros" in report.get("selection", {}),
+        _roc: "auc" in report["training"],
         _calibration: "calibration" in report["training"],
         _predicted_against_actual: "actual" in kept,
     }
@@ -44,9 +45,9 @@ def _largest_terms(terms: Terms, axis: Any, report: Report) -> None:
     labels = [printable(name)[:30] + note for name, note in zip(terms.names, notes, strict=True)]
     axis.set_yticks(places, labels, parse_math=False, fontsize=8)
     axis.set_ylim(-0.5, len(places) - 0.5)
-    axis.set(
-        title="Largest effects" + ", with 95% intervals" * has_intervals, xlabel="Coefficient times its feature's sd"
-    )
+    remaining = f" of the {report['nonzero']:,} that remain" if report.get("l1_ratio") else ""
+    title = f"Largest effects{remaining}" + ", with 95% intervals" * has_intervals
+    axis.set(title=title, xlabel="Coefficient times its feature's sd")
 
 
 def _lambda_axis(axis: Any, report: Report) -> Any:
@@ -71,6 +72,11 @@ def _validation_curve(axis: Any, report: Report) -> None:
         title="Validation curve" + ", without wild cells" * ("wild_cells" in selection), ylabel=f"Held-out {title}"
     )
     axis.legend(frameon=False)
+
+
+def _terms_remaining(axis: Any, report: Report) -> None:
+    axis.plot(_lambda_axis(axis, report), report["selection"]["nonzeros"], color=BLUE, marker=".")
+    axis.set(title=f"{report['nonzero']:,} of {report['width']:,} terms remain", ylabel="Terms, mean over the folds")
 
 
 def _coefficient_path(axis: Any, report: Report) -> None:
@@ -115,6 +121,6 @@ def _calibration(axis: Any, report: Report) -> None:
     axis.plot(predicted, observed, color=BLUE, marker="o")
     axis.set(
         title=f"Calibration by decile, {_judged(report)[0]} rows",
-        xlabel="Predicted probability",
+        xlabel="Predicted rate",
         ylabel="Observed rate",
     )

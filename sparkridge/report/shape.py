@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, TypedDict
 
+INTERCEPT = "intercept"
 Metrics = dict[str, Any]  # Keyed as the loss's `titles` are, with any curves and counts.
 
 
@@ -15,6 +16,7 @@ class SelectionReport(TypedDict, total=False):
     method: str
     reg_params: list[float]
     losses: list[float]
+    nonzeros: list[float]  # With an L1 penalty: how many coefficients remain, as a mean over the folds.
     wild_cells: dict[str, Any]  # How many `rows` had no say in lambda, and the `columns` that made them wild.
     losses_without_wild_cells: list[float | None]
 
@@ -28,14 +30,21 @@ class Report(TypedDict, total=False):
     label: str
     positive: str | None
     label_mean: float
+    baseline_intercept: float  # Of the best model without features.
     weight: str | None
+    offset: str | None
+    exposure: str | None
     features: list[str]  # The numeric columns.
     inputs: int  # Their summed width.
     categorical: list[str]
     levels: dict[str, int]  # For each category that isn't hashed.
     case_twins: dict[str, list[list[str]]]  # Levels that differ only in letter case.
     width: int
+    nonzero: int  # Coefficients.
     loss: str
+    power: float | None
+    l1_ratio: float
+    dispersion: float | None  # Pearson's, under a log link.
     standardized: bool
     mostly_zeros: bool
     dense_columns: int  # Of mostly-zero data, which are standardized all the same.

@@ -27,8 +27,11 @@ def fit_text(report: Report, terms: Terms, remarks: list[str], where_all: str) -
     parts.append(table(metric_rows(report["loss"], sets)))
     title, last = list(sets.items())[-1]
     if groups := last.get("calibration"):
-        rows = [[f"  {key}", *(f"{group[key]:.3g}" for group in groups)] for key in ("predicted", "observed")]
-        parts.append(f"Calibration by decile of the prediction ({title.lower()})\n{table(rows)}")
+        rows = [
+            [f"  {key}", *(f"{float(f'{group[key]:.3g}'):g}" for group in groups)] for key in ("predicted", "observed")
+        ]
+        per_unit = ", per unit of exposure" * bool(report.get("exposure") or (report.get("offset") and report["power"]))
+        parts.append(f"Calibration by decile of the prediction{per_unit} ({title.lower()})\n{table(rows)}")
     is_top = len(terms.names) < terms.total
     parts.append(
         f"The largest effects, of {terms.total:,} terms ({printable(where_all)})\n" * is_top + table(term_rows(terms))

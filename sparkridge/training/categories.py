@@ -33,10 +33,14 @@ _WITH_UNIT = rf"({_MONEY})?\s?{_DIGITS}\s?[^\d\s]{{1,10}}\d?"  # A few such as "
 def with_levels(dataset: Dataset, options: Options) -> Layout:
     """One pass counts the levels of all categories. The labels are counted too, unless they can be guessed."""
     table, layout, label = dataset.table, dataset.layout, find(dataset.table, dataset.layout.label or "")
-    require(options.positive is None or layout.binary, f"{option('positive')} needs {option('loss', 'logistic')}")
+    require(
+        options.positive is None or layout.loss.two_classes, f"{option('positive')} needs {option('loss', 'logistic')}"
+    )
     asked = {*select(table, options.categorical), *(column.name for column in table.columns if column.coded)}
     counted = [name for name in layout.categorical if options.hash_bits is None or name not in asked]
-    has_classes = layout.binary and (not layout.guessed or label.kind == "text" or options.positive is not None)
+    has_classes = layout.loss.two_classes and (
+        not layout.guessed or label.kind == "text" or options.positive is not None
+    )
     counts = count_levels(dataset, counted + [label.name] * has_classes)
 
     doubtful = {name: why for name in counted if name not in asked and (why := _why_not_a_category(counts[name]))}

@@ -1,5 +1,6 @@
 """One more pass at the solution, when it is needed: to refine it, or for its standard errors."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,11 +13,12 @@ from sparkridge.model.terms import Inference
 from sparkridge.numerics.closed_form import newton_step
 from sparkridge.numerics.compact import Mapped
 from sparkridge.numerics.design import Matrix
-from sparkridge.numerics.factors import factor_of, pivoted_root
+from sparkridge.numerics.factors import SINGULAR_WITH_SUMS
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import merge_dicts
+from sparkridge.numerics.subsets import Mask
 from sparkridge.numerics.sums import Gram, View, in_view
-from sparkridge.numerics.uncertainty import variances
+from sparkridge.numerics.uncertainty import Information, Inverse, inverse_of
 from sparkridge.optimize.driver import Vector
 from sparkridge.options import Options
 from sparkridge.training.problem import Problem
@@ -24,6 +26,10 @@ from sparkridge.training.solvers import Solution
 
 # A solution is refined if rounding may have cost it more than this, relatively.
 TOLERATED_ERROR = 1e-10
+# A row is fitted as all but certain if its label is an extreme one, and its slope under this share of a usual row's
+# curvature. The terms that only such rows determine separate. A fit with a longer Newton step is unfinished.
+CERTAIN = 1e-4
+EXACT_FIT = 1e-14  # Residuals this small, beside the margin's parts, are rounding.
 
 
 class _Request(NamedTuple):
@@ -34,23 +40,31 @@ class _Request(NamedTuple):
     b: Any
     grams: list[str]  # The weights under which the design's products are wanted.
     precision: Any  # Residuals need more digits than the solution that they are to correct.
+    curvature: float  # A usual row's.
 
 
 def _sums_at_solution(request: _Request, blocks: Iterable[Mapped]) -> dict[str, Any]:
     loss, w = request.loss, request.w.astype(request.precision)
-    grams, totals = {name: Gram(len(w)) for name in request.grams}, {"gradient": 0 * w, "slope": 0.0, "pearson": 0.0}
+    grams: dict[str, Gram] = defaultdict(lambda: Gram(len(w)))
+    totals = {"gradient": 0 * w, "slope": 0.0, "pearson": 0.0}
     for raw in in_view(blocks, request.view):
         block = request.shift(raw, request.precision) if request.shift else raw
-        margin, weights = block.design.times(w) + request.b, block.weights
+        margin, weights = block.with_offset(block.design.times(w) + request.b), block.weights
         slope, curvature = loss.value_and_slope(margin, block.t)[1], loss.curvature(margin)
-        pearson = 0.0 if loss.known_dispersion else weights @ (slope**2 / curvature)
+        pearson = loss.pearson(margin, slope, weights)
         own = {"gradient": block.design.transposed_times(weights * slope), "slope": weights @ slope, "pearson": pearson}
         totals = merge_dicts(totals, own)
-        if grams and request.shift and request.precision is not float:
+        if request.grams and request.shift and request.precision is not float:
             block = request.shift(raw)
-        each = {"design": weights, "information": weights * curvature, "scores": (weights * slope) ** 2}
-        for name, gram in grams.items():
-            gram.add(block, each[name].astype(float))
+        if "scores" in request.grams:
+            grams["scores"].add(block, (weights * slope).astype(float) ** 2)
+        if "uncertain" in request.grams:
+            is_certain = np.isinf(loss.link(block.t)) & (abs(slope) < CERTAIN * request.curvature) & (weights > 0)
+            grams["uncertain"].add(block, weights * curvature * ~is_certain)
+            if is_certain.any():
+                certain = block.take(is_certain)
+                grams["certain"].add(certain, certain.weights * curvature[is_certain])
+                grams["as usual"].add(certain, certain.weights * request.curvature)
     return totals | {name: gram.matrix() for name, gram in grams.items()}
 
 
@@ -61,14 +75,16 @@ def examine(
     engine, refines = problem.engine, solution.error > TOLERATED_ERROR
     infers = not reg_param and not options.approximate and engine.width <= MAX_MATRIX_WIDTH
     factor = engine.factor(problem.view, problem.intercept) if refines or infers else None
-    wanted = {"design": factor is None, "information": not engine.loss.quadratic, "scores": options.robust}
+    wanted = {"uncertain": factor is None, "scores": options.robust}
     grams, sums = [name for name, is_wanted in wanted.items() if infers and is_wanted], {}
     if refines or grams:
         precision = np.longdouble if refines else float
         b = solution.b if problem.intercept else engine.origin[:-1].astype(precision) @ solution.w - engine.origin[-1]
         shift = None if engine.source.origin is None else Shift.of(engine.source.origin)
-        task = partial(_sums_at_solution, _Request(problem.view, engine.loss, shift, solution.w, b, grams, precision))
-        sums = engine.source.aggregate(task, merge_dicts, 8 * len(grams) * engine.width**2)
+        request = _Request(problem.view, engine.loss, shift, solution.w, b, grams, precision, problem.curvature)
+        sums = engine.source.aggregate(
+            partial(_sums_at_solution, request), merge_dicts, 16 * len(grams) * engine.width**2
+        )
     if refines:
         solution = _refined(problem, reg_param, solution, factor, sums)
     if reg_param or problem.directions:
@@ -86,27 +102,55 @@ def _refined(problem: Problem, reg_param: float, solution: Solution, factor: Mat
     return solution._replace(w=solution.w - step, b=float(b), refined=True)
 
 
-def _inference(problem: Problem, solution: Solution, factor: Matrix, sums: dict[str, Any]) -> Inference:
-    engine, weight, anchor = problem.engine, problem.moments.weight, problem.unscaled().anchor
-    if factor is None:
-        ones, products = sums["design"][0, 1:], sums["design"][1:, 1:]
-        centred = products - np.outer(anchor, ones) - np.outer(ones - weight * anchor, anchor)
-        is_varied = problem.spread()[:-1] > 0
-        factor = factor_of(np.pad(pivoted_root(centred * is_varied * is_varied[:, None])[0], ((0, 0), (0, 1))))
-    elif "pearson" not in sums:
-        sums = sums | {"pearson": np.square(factor @ np.append(solution.w, -1)).sum()}
-    information = sums["information"] / problem.curvature if "information" in sums else None
-    x, means = problem.penalty(0.0).without_held(factor)[:, :-1], anchor if problem.intercept else None
-    found = variances(x, weight, means, engine.origin[:-1], engine.singular, information, sums.get("scores"))
+def _inverses(problem: Problem, factor: Matrix, sums: dict[str, Any]) -> tuple[Inverse, Inverse, Mask]:
+    """That of the design, that of the information, and the terms that separate."""
+    engine, held, origin = problem.engine, problem.penalty(0.0).held, problem.engine.origin[:-1]
+    nothing = np.zeros(engine.width + 1, bool)
+    if factor is not None:
+        means = problem.moments.mean[:-1] if problem.intercept else None
+        exact = inverse_of(Information(factor[:, :-1], problem.moments.weight, means, origin), held, engine.singular)
+        return exact, exact, nothing
 
-    freedom = None if engine.loss.known_dispersion else engine.tally.weighted_rows - found.rank
-    dispersion = 1.0 if freedom is None else float(sums["pearson"] / freedom) if freedom > 0 else None
+    def inverted(gram: Matrix) -> Inverse:
+        information = Information.of_gram(gram, problem.moments.variance[:-1] > 0, origin, problem.intercept)
+        return inverse_of(information, held, SINGULAR_WITH_SUMS)
+
+    uncertain = sums["uncertain"]
+    design = inverted(uncertain + sums.get("as usual", 0))
+    if "certain" not in sums:
+        return design, design, nothing
+    if not uncertain[0, 0]:
+        return design, design._replace(root=design.root[:, :0]), ~design.constant
+    without = inverted(uncertain)
+    if without.root.shape[1] >= design.root.shape[1]:
+        return design, inverted(uncertain + sums["certain"]), nothing
+    flattened = without.constant & ~design.constant
+    separated = flattened | (without.undetermined & ~design.undetermined)
+    # A column that the other rows hold at one value, not 0, trades against the intercept.
+    values = (uncertain[0, 1:] / uncertain[0, 0] + origin)[flattened[1:]]
+    separated[0] |= bool((abs(values) > 1e-9 * np.sqrt(problem.moments.variance[:-1][flattened[1:]])).any())
+    return design, without, separated
+
+
+def _inference(problem: Problem, solution: Solution, factor: Matrix, sums: dict[str, Any]) -> Inference:
+    engine, rows = problem.engine, problem.engine.tally.weighted_rows
+    design, inverse, separated = _inverses(problem, factor, sums)
+    pearson = sums["pearson"] if "pearson" in sums else np.square(factor @ np.append(solution.w, -1)).sum()
+    freedom = None if engine.loss.known_dispersion else rows - design.root.shape[1]
+    dispersion = 1.0 if freedom is None else float(pearson / max(freedom, 1))
+    if factor is None:
+        decrement = np.square(np.append(sums["slope"], sums["gradient"]) @ inverse.root).sum()
+        usual_row = np.inf if engine.loss.quadratic else problem.curvature * problem.moments.weight / rows
+        is_settled = decrement < CERTAIN * min(max(dispersion, pearson / rows), usual_row)
+    else:
+        sizes = np.hypot(problem.moments.mean + engine.origin, np.sqrt(problem.moments.variance))
+        is_settled = pearson > problem.moments.weight * (EXACT_FIT * sizes @ abs(np.append(solution.w, 1))) ** 2
     terms, inference = np.append(0, np.flatnonzero(engine.active) + 1), Inference()
-    if dispersion is not None:
-        scaling = problem.curvature**-2 if "scores" in sums else dispersion / problem.curvature
-        inference = Inference(terms, np.sqrt(found.values * scaling), {}, freedom, dispersion)
+    if is_settled and (freedom is None or freedom > 0):
+        variances = inverse.variances(engine.origin[:-1], sums.get("scores")) * (1 if "scores" in sums else dispersion)
+        inference = Inference(terms, np.sqrt(variances), {}, freedom, dispersion)
     if len(engine.active) <= MAX_MATRIX_WIDTH:
         inference = inference.noting(np.flatnonzero(~engine.active) + 1, "constant")
-    for note in ("separated", "collinear", "constant"):
-        inference = inference.noting(terms[getattr(found, note)], note)
+    for note, marked in (("separated", separated), ("collinear", design.undetermined), ("constant", design.constant)):
+        inference = inference.noting(terms[marked], note)
     return inference

@@ -74,20 +74,26 @@ def final_model(
             label=layout.label or "",
             positive=layout.classes.levels[1] if layout.classes and layout.classes.levels else None,
             label_mean=float(setup.final.label_mean + engine.origin[-1]),
+            baseline_intercept=float(engine.baseline(setup.holdout.final) + engine.origin[-1]),
             weight=layout.weight,
+            offset=None if layout.exposure else layout.offset,
+            exposure=layout.offset if layout.exposure else None,
             features=[column.name for column in layout.features],
             inputs=layout.width or 0,
             categorical=list(layout.categorical),
             levels={category.name: len(category.levels) for category in layout.categories if category.levels},
             case_twins={c.name: twins for c in layout.categories if (twins := c.case_twins())},
             width=len(model.coefficients),
+            nonzero=int(np.count_nonzero(model.coefficients)),
             loss=model.loss,
+            power=layout.loss.power,
+            l1_ratio=options.l1_ratio,
             standardized=setup.standardize,
             mostly_zeros=setup.mostly_zeros,
             dense_columns=len(setup.final.standardized) * setup.mostly_zeros,
             runtime=setup.dataset.runtime,
             engine=engine.name,
-            solver=solver_name(engine, options),
+            solver=solver_name(engine, options, reg_param),
             approximate=options.approximate,
             converged=converged,
             fell_short=not converged and options.solver not in APPROXIMATE_SOLVERS,
@@ -108,7 +114,7 @@ def final_model(
                     per_sd=effect,
                 )
                 for column, effect in zip(columns, effects, strict=True)
-                if effect or not layout.categories
+                if effect or not (layout.categories or options.l1_ratio)
             ],
         )
     )

@@ -33,7 +33,13 @@ def fit(
     *,
     features: Name | Sequence[Name] | None = None,
     drop: Name | Sequence[Name] = (),
+    power: float | None = None,
+    l1_ratio: float = Options.l1_ratio,
     weight: Name | None = None,
+    offset: Name | None = None,
+    exposure: Name | None = None,
+    group: Name | None = None,
+    time: Name | None = None,
     missing: str = Options.missing,
     categorical: Name | Sequence[Name] = (),
     hash_bits: int | None = None,
@@ -59,7 +65,7 @@ def fit(
     progress: bool = Options.progress,
     diagnostics: bool = False,
 ) -> Model:
-    """Fit a linear model: minimize the weighted mean of the loss, plus reg_param/2 * |w|^2.
+    """Fit a linear model: minimize the weighted mean of the loss, plus reg_param times the penalty.
 
     A column is a name or a position from 0, and lists of columns also take patterns such as "C*".
 
@@ -74,7 +80,11 @@ def fit(
         intercept: Whether to fit one. It is never penalized.
         standardize: Whether to penalize w * sd instead of w. None means yes, but in mostly-zero data only for the
             dense columns. Indicators never are.
-        loss: "squared" or "logistic".
+        loss: "squared" or "logistic"; or, with the log link, "poisson", "gamma" or "tweedie".
+        power: Of tweedie loss, between 1 and 2. By default 1.5.
+        l1_ratio: The penalty is l1_ratio * |w|_1 + (1 - l1_ratio)/2 * |w|^2. 0 is ridge, and 1 the lasso.
+        offset, exposure: A column that is added to the margin, or one whose logarithm is.
+        group, time: A column whose groups are held out whole, or by which later rows are held out.
         features, drop, weight: The columns to use (by default all), those to leave out, and the sample weights.
         missing: On a gap, "error" stops, "drop" leaves the row out, and "mean" fills in the training mean.
         categorical: Columns that are categories, beside the text ones. ":text" takes all text, even ids and dates.
@@ -106,11 +116,12 @@ def fit(
     return model
 
 
-def fit_each(data: Any, options: Options, reg_params: Callable[[Setup], Sequence[float]]) -> list[Model]:
-    """A model for each lambda, all sharing their passes. The lambdas may depend on the data's moments."""
+def fit_each(data: Any, options: Options, penalties: Callable[[Setup], tuple[Sequence[float], float]]) -> list[Model]:
+    """A model for each lambda, all sharing their passes. The lambdas and their L1 share may depend on the data."""
     with set_up(data, options) as setup:
-        values = reg_params(setup)
-        solutions = solve([Job(setup.final, value) for value in values], options)
+        values, l1_ratio = penalties(setup)
+        setup = replace(setup, options=replace(options, l1_ratio=l1_ratio))
+        solutions = solve([Job(setup.final, value) for value in values], setup.options)
         models = [findings.final_model(setup, *pair) for pair in zip(solutions, values, strict=True)]
     for model in models:
         _warn_unless_converged(model)
@@ -153,13 +164,17 @@ def _add_metrics(model: Model, setup: Setup, solution: Solution, selection: Sele
         judged["validation"] = [
             (t.held_out, own, t.training) for t, own in zip(setup.trials, selection.solutions, strict=True)
         ]
-    views, solutions, _ = zip(*(one for group in judged.values() for one in group), strict=True)
-    all_scores = iter(setup.engine.scores(candidates_of(views, [(own.w, own.b) for own in solutions])))
+    views, solutions, trained = zip(*(one for group in judged.values() for one in group), strict=True)
+    candidates = candidates_of(views, [(own.w, own.b) for own in solutions])
+    all_scores = iter(setup.engine.scores(candidates, list(map(setup.engine.baseline, trained))))
     for name, group in judged.items():
-        each = [(next(all_scores), float(setup.engine.moments(trained).mean[-1])) for *_, trained in group]
-        pooled = reduce(operator.add, (scores for scores, _ in each))
+        pooled = reduce(operator.add, (next(all_scores) for _ in group))
         require(pooled.weight, f"{setup.dataset.table.name} has too few rows: the split leaves none to test on")
-        model.report[name] = loss.metrics(pooled, sum(loss.baseline_loss(*pair) for pair in each))  # type: ignore[literal-required]
+        model.report[name] = loss.metrics(pooled)  # type: ignore[literal-required]
+        if name == "training":
+            terms = model.report["nonzero"] + setup.options.intercept
+            freedom = model.inference.freedom if model.inference else None
+            model.report["dispersion"] = loss.dispersion(pooled, pooled.rows - freedom if freedom else terms)
 
 
 def _selection_report(setup: Setup, solution: Solution, selection: Selection) -> SelectionReport:
@@ -169,6 +184,10 @@ def _selection_report(setup: Setup, solution: Solution, selection: Selection) ->
         reg_params=list(selection.losses),
         losses=list(selection.losses.values()),
     )
+    if key := setup.dataset.layout.key:
+        report["method"] += f", {'with whole groups of' if key.role == 'group' else 'on later rows by'} {key.name}"
+    if setup.options.l1_ratio:
+        report["nonzeros"] = [selection.nonzeros[value] for value in selection.losses]
     if selection.wild_cells:
         columns = np.flatnonzero(setup.engine.active)[sorted(set(selection.wild_cells.values()))]
         names = map(setup.model(solution, setup.holdout.final, 0).feature_name, columns.tolist())

@@ -8,10 +8,12 @@ import numpy as np
 
 from sparkridge.numerics.features import FeatureMap
 from sparkridge.numerics.gaps import GapSums
-from sparkridge.numerics.subsets import ALL_ROWS, Draw, Folds, Rows
+from sparkridge.numerics.keyed import KeyedSums
+from sparkridge.numerics.subsets import ALL_ROWS, Draw, Folds, Grouping, Rows
 from sparkridge.numerics.sums import View
 from sparkridge.options import Options
 from sparkridge.runtime.dataset import Dataset
+from sparkridge.training.keys import dealt_groups, periods, require_parts
 
 
 class Trial(NamedTuple):
@@ -26,24 +28,37 @@ class Holdout(NamedTuple):
     maps: list[FeatureMap]
 
 
-def hold_out(dataset: Dataset, options: Options, draw: int = 0) -> Holdout:
+def hold_out(dataset: Dataset, options: Options, key_counts: KeyedSums, draw: int = 0) -> Holdout:
     """Each `draw` holds other rows out."""
-    seed = options.seed + (draw << 40)
     final, test, pairs = ALL_ROWS, None, []
+    if options.holds_out:
+        parts = _parts(dataset, options, key_counts, options.seed + (draw << 40))
     if options.split is not None:
-        shares = Draw(seed, tuple((np.cumsum(options.split)[:2] / sum(options.split)).tolist()))
-        final, test = Rows(shares, (0, 1)), View(Rows(shares, (2,)))
-        pairs = [(Rows(shares, (0,)), Rows(shares, (1,)))] if options.selects else []
+        final, test = Rows(parts, (0, 1)), View(Rows(parts, (2,)))
+        pairs = [(Rows(parts, (0,)), Rows(parts, (1,)))] if options.selects else []
+    elif options.selects and options.time is not None:
+        final = Rows(parts, tuple(range(options.folds + 1)))
+        pairs = [(Rows(parts, tuple(range(held))), Rows(parts, (held,))) for held in final.members[1:]]
     elif options.selects:
-        folds, every = Folds(seed, options.folds), range(options.folds)
-        final = Rows(folds, tuple(every))
-        pairs = [(Rows(folds, tuple(i for i in every if i != held)), Rows(folds, (held,))) for held in every]
+        final = Rows(parts, every := tuple(range(options.folds)))
+        pairs = [(Rows(parts, tuple(i for i in every if i != held)), Rows(parts, (held,))) for held in every]
     maps = feature_maps(dataset, [final, *(training for training, _ in pairs)], options.quadratic)
     own_maps = len(maps) > 1
     trials = [
         Trial(View(training, i * own_maps), View(held, i * own_maps)) for i, (training, held) in enumerate(pairs, 1)
     ]
     return Holdout(View(final), trials, test, maps)
+
+
+def _parts(dataset: Dataset, options: Options, key_counts: KeyedSums, seed: int) -> Grouping:
+    """The folds, or the three parts of a split."""
+    shares = [1.0] * (options.folds + (options.time is not None)) if options.split is None else list(options.split)
+    if key := dataset.layout.key:
+        require_parts(key, dataset.table.name, key_counts, 2 if options.split is None else 3)
+        return periods(key_counts, shares) if key.role == "time" else dealt_groups(key_counts, shares, seed)
+    if options.split is None:
+        return Folds(seed, options.folds)
+    return Draw(seed, tuple((np.cumsum(shares)[:2] / sum(shares)).tolist()))
 
 
 def feature_maps(dataset: Dataset, training_sets: Sequence[Rows], quadratic: bool = False) -> list[FeatureMap]:

@@ -60,17 +60,15 @@ def _run_locally(
         partition = list(group)
         for shard in range(shards):
             own = [block.take(block.positions % shards == shard) for block in partition] if shards > 1 else partition
-            weights, labels = np.zeros((2, len(starts)))
+            weights, terms = np.zeros(len(starts)), np.zeros((len(starts), 2))
             for block in own:
                 mine, columns = view_weights(block, [objective.view for objective in objectives])
                 weights[mine] += columns.sum(axis=0)
-                labels[mine] += block.t @ columns
-            if exact and loss.two_classes:
-                mixed = (labels > 0) & (labels < weights * (1 - 1e-12))
-                require(
-                    mixed[weights > 0].all(),
-                    f"a partition has only one class, so {option('solver', 'divide')} can't solve it; use auto",
-                )
+                terms[mine] += columns.T @ np.column_stack(loss.baseline_terms(block.t, 0.0))
+            require(
+                not exact or all(np.isfinite(loss.baseline(*pair)) for pair in terms[weights > 0]),
+                f"a partition has {loss.no_baseline}, so {option('solver', 'divide')} can't solve it; use auto",
+            )
             runs = {i: make_run(objectives[i], starts[i]) for i in np.flatnonzero(weights).tolist()}
             sums_at = partial(loss_sums, own, loss=loss)
             lock_step(list(runs.values()), partial(evaluate, sums_at))

@@ -33,6 +33,8 @@ class Problem:
     directions: int | None = None  # Fit on so many principal directions alone.
     seed: int = 0
     whole: "Problem | None" = None  # The problem that this is a fold of.
+    l1_ratio: float = 0.0
+    gram: Matrix | None = None  # Of [1 X], under the curvature that Newton's method last measured for all folds.
 
     @cached_property
     def moments(self) -> Moments:
@@ -44,12 +46,14 @@ class Problem:
 
     @property
     def base_margin(self) -> float:
-        """Of the model that a solver starts from, which predicts the mean label if it can."""
-        return self.engine.loss.link(self.label_mean) if self.intercept else 0.0
+        """Of the model that a solver starts from, which is the baseline if there is an intercept."""
+        return self.engine.baseline(self.view) if self.intercept else 0.0
 
-    @property
+    @cached_property
     def curvature(self) -> float:
-        return float(self.engine.loss.curvature(self.base_margin))
+        """About what a row's is, at the start or at the end."""
+        loss = self.engine.loss
+        return float(loss.curvature(np.array([loss.link(self.label_mean), 0.0][: 2 - self.intercept])).max())
 
     @property
     def scale(self) -> Vector:
@@ -62,7 +66,7 @@ class Problem:
     def penalty(self, reg_param: float) -> Penalty:
         with_rows = (columns[self.moments.mean[columns] > 0] for columns in self.references)
         held = [] if reg_param else [int(columns[0]) for columns in with_rows if len(columns)]
-        return Penalty(reg_param, self.scale if len(self.standardized) else 1.0, held)
+        return Penalty(reg_param, self.scale if len(self.standardized) else 1.0, held, self.l1_ratio)
 
     def spread(self) -> Vector:
         """The mean square of each column of [X t], about its mean if there is an intercept."""
@@ -87,6 +91,23 @@ class Problem:
             # Of the many solutions, descent finds the shortest in its own coordinates, so they must be the user's.
             unit = is_free * unit[is_free].min(initial=np.inf).clip(max=1e150)
         return Objective(self.view, penalty, replace(coordinates, unit=unit), self._reach())
+
+    def objective_as_fold(self, reg_param: float) -> Objective:
+        """In the whole's units, so that a matrix made for the whole suits it too."""
+        objective = self.objective(reg_param)
+        if not self.whole or self.directions:
+            return objective
+        own, whole = objective.coordinates.unit, self.whole.objective(reg_param).coordinates.unit
+        unit = np.where((own == 0) | (whole == 0), own, whole)
+        return replace(objective, coordinates=replace(objective.coordinates, unit=unit))
+
+    @cached_property
+    def zeroing_lambda(self) -> float:
+        """The smallest at which an L1 penalty holds every coefficient at 0. It takes a pass."""
+        start = Objective(self.view, Penalty(), replace(self.unscaled(), base=self.objective(1.0).coordinates.base))
+        ((_, gradient),) = filter(None, self.engine.evaluate([start], [np.zeros(self.engine.width)]))
+        varied = (self.spread()[:-1] > 0) & (self.scale > 0)
+        return float(abs(gradient[varied] / self.scale[varied]).max(initial=0) / self.l1_ratio)
 
     def preconditioner(self, reg_param: float) -> Basis | None:
         """Frees `objective`'s coordinates of the features' correlation, where the engine knows it."""
@@ -113,8 +134,8 @@ class Problem:
         return replace(coordinates, anchor=self.moments.mean[:-1]) if self.intercept else coordinates
 
     def _reach(self) -> float:
-        label_spread = self.spread()[-1] / self.curvature
-        return max(float(np.sqrt(label_spread)), 1e-6 * abs(self.label_mean)) or 1.0
+        loss, mean, spread = self.engine.loss, self.label_mean, np.sqrt(self.spread()[-1])
+        return float(max(spread, 1e-6 * abs(mean)) * loss.slope_per_residual(mean) / self.curvature**0.5) or 1.0
 
     @cached_property
     def _principal(self) -> tuple[Vector, Matrix, Vector]:

@@ -12,14 +12,14 @@ from sparkridge.optimize.driver import Vector
 from sparkridge.options import Options
 from sparkridge.training.problem import Problem
 from sparkridge.training.setup import Setup
-from sparkridge.training.solvers import VECTORS, Job, Solution, solve, solver_name
+from sparkridge.training.solvers import Job, Solution, solve, solver_name, vectors_per_run
 from sparkridge.training.wild_cells import suspects, wild_cells
 
 MAX_GRID = 41
 # Held-out losses need few digits, and on the block engine digits cost passes.
 SELECTION_TOLERANCE = 1e-5
-LAMBDAS_AT_ONCE = 4
-CLEARLY_WORSE = 1.005
+LAMBDAS_AT_ONCE, PATH_GROUP = 4, 10  # In passes, and on the summary with an L1 penalty.
+CLEARLY_WORSE, FLAT = 1.005, 1e-5
 NARROW = 256  # Up to this width, small lambdas are cheap enough to try them all.
 # A smaller lambda must win by more than rounding, or the choice would depend on how the rows were split.
 TIE = 1e-9
@@ -31,6 +31,7 @@ class Selection:
     solutions: list[Solution]  # One for each training set.
     losses: dict[float, float]  # The mean held-out loss of each lambda that was tried.
     by_trial: dict[float, Vector]  # The summed loss on each held-out set.
+    nonzeros: dict[float, float] = field(default_factory=dict)  # The mean count of coefficients that aren't 0.
     converged: bool = True  # Whether every fit that could have changed the choice did.
     wild_cells: dict[int, int] = field(default_factory=dict)  # Rows that had no say: their positions, and columns.
     tame_losses: dict[float, float] = field(default_factory=dict)  # Without those.
@@ -51,6 +52,8 @@ def _curvatures(problem: Problem) -> Vector:
 def automatic_grid(problem: Problem) -> list[float]:
     """Half decades, from where the penalty flattens every feature down to where it touches none."""
     curvatures = _curvatures(problem)
+    if problem.l1_ratio and problem.zeroing_lambda:
+        return _path(problem, float(curvatures.min()))
     top, bottom = round(np.log10(curvatures.max())) + 3, round(np.log10(curvatures.min())) - 8
     powers = np.linspace(top, bottom, min(2 * (top - bottom) + 1, MAX_GRID)).tolist()
     if not problem.engine.takes_passes:  # Nearly collinear features can need less still, here for free.
@@ -58,17 +61,27 @@ def automatic_grid(problem: Problem) -> list[float]:
     return [rounded(10.0**power) for power in powers]
 
 
+def _path(problem: Problem, least_curvature: float) -> list[float]:
+    """From the lambda that zeroes every coefficient, down to where neither part of the penalty holds any back."""
+    share, digit = problem.l1_ratio, 10.0 ** (np.floor(np.log10(problem.zeroing_lambda)) - 7)
+    top = float(f"{problem.zeroing_lambda + digit:.8g}")  # Rounded up, so that every route has the same.
+    bottom = min(1e-6 * top * share, 1e-6 * least_curvature / (1 - share) if share < 1 else np.inf)
+    per_decade = 4 if problem.engine.takes_passes else 10
+    count = min(round(per_decade * np.log10(top / bottom)), 10 * per_decade)
+    return [top, *map(rounded, np.geomspace(top, bottom, count + 1)[1:].tolist())]
+
+
 def solve_path(
     problems: Sequence[Problem], grid: Sequence[float], options: Options
 ) -> Iterator[dict[float, list[Solution]]]:
     """Solve all problems for a group of lambdas at a time, each group starting from the last one's solutions."""
     engine = problems[0].engine
-    size = max(engine.runs_at_once(VECTORS[solver_name(engine, options)]) // len(problems), 1)
+    size = max(engine.runs_at_once(vectors_per_run(engine, solver_name(engine, options))) // len(problems), 1)
     if not engine.takes_passes:
-        size = len(grid)
+        size = PATH_GROUP if options.l1_ratio else len(grid)
     else:
         options = replace(options, tolerance=max(options.tolerance, SELECTION_TOLERANCE))
-        if options.reg_param is None:  # Small groups start warmer, and let the search end early.
+        if options.reg_param is None or options.l1_ratio:  # Small groups start warmer, and let the search end early.
             size = min(size, LAMBDAS_AT_ONCE)
     starts: Sequence[Solution | None] = [None] * len(problems)
     for first in range(0, len(grid), size):
@@ -95,7 +108,13 @@ def choose_lambda(setup: Setup) -> Selection:
     views = [view._replace(rows=view.rows._replace(without=tuple(sorted(wild)))) for view in views]
     setup.engine.add_views(views)
     tame = _select(problems, views, grid, options)
-    return replace(tame, losses=tame.losses | selection.losses, wild_cells=wild, tame_losses=tame.losses)
+    return replace(
+        tame,
+        losses=tame.losses | selection.losses,
+        nonzeros=tame.nonzeros | selection.nonzeros,
+        wild_cells=wild,
+        tame_losses=tame.losses,
+    )
 
 
 def _decides(losses: Matrix, trial: int) -> bool:
@@ -111,19 +130,20 @@ def _select(
     best = Selection(np.nan, [], {}, {})
     for group in solve_path(problems, grid, options):
         models = [(solution.w, solution.b) for solutions in group.values() for solution in solutions]
-        scores = iter(engine.scores(candidates_of([*held_out] * len(group), models), in_full=False))
+        baselines = [engine.baseline(problem.view) for problem in problems] * len(group)
+        scores = iter(engine.scores(candidates_of([*held_out] * len(group), models), baselines, in_full=False))
         for reg_param, solutions in group.items():
             each = [next(scores) for _ in problems]
             weight, best.by_trial[reg_param] = sum(own.weight for own in each), np.array([own.loss for own in each])
             best.losses[reg_param] = float(best.by_trial[reg_param].sum() / weight)
+            best.nonzeros[reg_param] = float(np.mean([np.count_nonzero(solution.w) for solution in solutions]))
             if not all(solution.converged or options.approximate for solution in solutions):
                 stalled.append(reg_param)
             if not best.solutions or best.losses[reg_param] < best.losses[best.reg_param] * (1 - TIE):
                 best.reg_param, best.solutions = reg_param, solutions
-        baseline = sum(map(engine.loss.baseline_loss, each, (problem.label_mean for problem in problems))) / weight
-        if options.reg_param is None and (
-            stalled or (engine.width > NARROW and _overfits(best.losses, baseline, problems[0]))
-        ):
+        baseline = sum(own.baseline_loss for own in each) / weight
+        may_end = engine.width > NARROW or (options.l1_ratio and engine.takes_passes)
+        if options.reg_param is None and (stalled or (may_end and _overfits(best.losses, baseline, problems[0]))):
             break
     # A fit that stalled may have lost only because it stalled, unless larger lambdas had begun to overfit.
     before = {value: loss for value, loss in best.losses.items() if value > max(stalled, default=0)}
@@ -138,4 +158,8 @@ def _overfits(losses: dict[float, float], baseline: float, problem: Problem) -> 
     """
     clearly_worse = min(list(losses.values())[-2:]) > CLEARLY_WORSE * min(losses.values())
     learned = min(losses.values()) * CLEARLY_WORSE < baseline
-    return bool(clearly_worse and min(losses) < np.median(_curvatures(problem)) * (10 if learned else 0.01))
+    flattens = np.median(_curvatures(problem)) * (10 if learned else 0.01)
+    if problem.l1_ratio:  # A path also ends when it has gone flat, since a sparser model is then as good.
+        last = list(losses.values())[-LAMBDAS_AT_ONCE:]
+        clearly_worse |= learned and len(losses) > len(last) and np.ptp(last) < FLAT * min(last)
+    return bool(clearly_worse and min(losses) * (1 - problem.l1_ratio) < flattens)

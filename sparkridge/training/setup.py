@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -13,7 +13,7 @@ from sparkridge.engines.choice import open_engine
 from sparkridge.engines.engine import Engine, Needs
 from sparkridge.errors import option, require
 from sparkridge.model import Model
-from sparkridge.numerics.losses import LOSSES
+from sparkridge.numerics.losses import LOSSES, Loss
 from sparkridge.numerics.subsets import Indices
 from sparkridge.numerics.sums import View
 from sparkridge.options import Options
@@ -21,6 +21,7 @@ from sparkridge.readers.table import Doubt
 from sparkridge.runtime.dataset import Dataset
 from sparkridge.training.categories import references, with_levels
 from sparkridge.training.holdout import Holdout, Trial, hold_out
+from sparkridge.training.keys import count_keys
 from sparkridge.training.problem import Problem
 from sparkridge.training.solvers import Solution
 from sparkridge.training.training_data import open_test_data, open_training_data, unnamed_columns
@@ -60,9 +61,8 @@ class Setup:
         """Standardizing barely penalizes a rare feature, so by default only dense columns are standardized."""
         options = self.options
         standardized = self.dense_columns if self.standardize or self.mostly_zeros else np.empty(0, int)
-        return Problem(
-            self.engine, view, options.intercept, standardized, self._references, options.rank, options.seed, whole
-        )
+        rest = self._references, options.rank, options.seed, whole, options.l1_ratio
+        return Problem(self.engine, view, bool(options.intercept), standardized, *rest)
 
     @cached_property
     def _references(self) -> list[Indices]:
@@ -87,40 +87,56 @@ class Setup:
     @cached_property
     def final(self) -> Problem:
         problem, name = self.problem(self.holdout.final), self.dataset.table.name
+        loss = self.engine.loss
         require(
-            self.can_train(problem.view), f"{name} has only one class in its training rows; logistic loss needs two"
+            self.can_train(problem.view),
+            f"{name} has {loss.no_baseline} in its training rows, which {loss.name} loss can't fit",
         )
         return problem
 
     def can_train(self, view: View) -> bool:
-        weight, mean, _ = self.engine.moments(view)
-        return bool(weight and (not self.engine.loss.two_classes or 1e-12 < mean[-1] < 1 - 1e-12))
+        return bool(np.isfinite(self.engine.baseline(view)))
 
     @cached_property
     def trials(self) -> list[Trial]:
         """With very few rows, those that lack training or held-out rows are left out."""
-        whole = self.engine.moments(self.holdout.final).weight * (1 - 1e-12)
-        return [trial for trial in self.holdout.trials if 0 < self.engine.moments(trial.training).weight < whole]
+        trials, is_forward = self.holdout.trials, self.options.time is not None
+        weights = [self.engine.moments(view).weight for view in (*(t.training for t in trials), self.holdout.final)]
+        with_held_out = weights[1:] if is_forward else weights[-1:] * len(trials)
+        kept = [t for t, own, both in zip(trials, weights, with_held_out, strict=False) if 0 < own < both * (1 - 1e-12)]
+        # Periods can't be drawn again, so the first ones may have to wait for a rare label.
+        return [trial for trial in kept if not is_forward or self.can_train(trial.training)]
 
     def trial_problems(self) -> list[Problem]:
         advice, final = f"to choose lambda on held-out rows; give a single {option('reg_param')}", self.final
         require(self.trials, f"{self.dataset.table.name} has too few rows {advice}")
-        require(all(self.can_train(trial.training) for trial in self.trials), f"one class has too few rows {advice}")
+        require(
+            all(self.can_train(trial.training) for trial in self.trials),
+            f"a fold has {self.engine.loss.no_baseline}: there are too few rows {advice}",
+        )
         return [self.problem(trial.training, final) for trial in self.trials]
 
     def model(self, solution: Solution, view: View, reg_param: float) -> Model:
         engine = self.engine
         intercept = engine.intercept(solution.w, solution.b) if self.options.intercept else 0.0
-        inputs = engine.layout, self.holdout.maps[view.feature_map], unnamed_columns(self.dataset)
-        return Model(engine.spread_out(solution.w), intercept, *inputs, engine.loss.name, reg_param)
+        inputs = replace(engine.layout, key=None), self.holdout.maps[view.feature_map], unnamed_columns(self.dataset)
+        return Model(engine.spread_out(solution.w), intercept, *inputs, reg_param)
 
 
 def set_up(data: Any, options: Options) -> AbstractContextManager[Setup]:
-    if not LOSSES[options.loss].quadratic:
-        require(
-            options.solver not in ("closed", "cg"), f"{option('solver', options.solver)} needs squared loss; use auto"
-        )
-        require(options.engine != "summary", f"{option('engine', 'summary')} needs squared loss; use auto")
+    loss, solver = LOSSES[options.loss], option("solver", options.solver)
+    require(loss.quadratic or options.solver not in ("closed", "cg"), f"{solver} needs squared loss; use auto")
+    require(
+        loss.quadratic or options.engine != "summary", f"{option('engine', 'summary')} needs squared loss; use auto"
+    )
+    require(
+        options.step or options.solver not in ("gd", "local") or np.isfinite(loss.most_curvature),
+        f"under {loss.name} loss no step is always safe, so {solver} needs a {option('step')}",
+    )
+    require(
+        options.exposure is None or loss.link_name == "log",
+        f"{option('exposure')} needs poisson, gamma or tweedie loss. For others, use {option('offset')}",
+    )
     return open_training_data(data, options, partial(_first_pass, options))
 
 
@@ -129,25 +145,27 @@ def _first_pass(options: Options, dataset: Dataset) -> Iterator[Setup]:
     dataset = dataset.read_as(with_levels(dataset, options), dataset.numbered)
     references(dataset, options)  # Refuses a wrong one before the work.
     with open_test_data(dataset, options) as test:
+        layout, key_counts = count_keys(dataset)
+        dataset = dataset.read_as(layout, dataset.numbered)
         for draw in range(DRAWS):
-            holdout = hold_out(dataset, options, draw)
-            with open_engine(dataset, _needs(options, holdout), options.engine_choice) as engine:
+            holdout = hold_out(dataset, options, key_counts, draw)
+            with open_engine(dataset, _needs(options, holdout, layout.loss), options.engine_choice) as engine:
                 setup, tally = Setup(dataset, options, holdout, engine, test), engine.tally
                 if engine.loss.two_classes and tally.minus_ones and tally.zeros:
                     raise Doubt(f"{dataset.table.name} has both -1 and 0 as labels")
                 negatives, views = tally.minus_ones + tally.zeros, [holdout.final, *(t.training for t in setup.trials)]
-                is_hopeless = draw == DRAWS - 1 or not 1 < negatives < tally.rows - 1
-                if is_hopeless or not engine.loss.two_classes or all(map(setup.can_train, views)):
+                is_hopeless = draw == DRAWS - 1 or options.time is not None or not 1 < negatives < tally.rows - 1
+                if is_hopeless or not engine.loss.no_baseline or all(map(setup.can_train, views)):
                     yield setup
                     return
 
 
-def _needs(options: Options, holdout: Holdout) -> Needs:
+def _needs(options: Options, holdout: Holdout, loss: Loss) -> Needs:
     return Needs(
         training=[holdout.final, *(trial.training for trial in holdout.trials)],
         others=[*(trial.held_out for trial in holdout.trials), *filter(None, [holdout.test])],
         maps=holdout.maps,
-        loss=LOSSES[options.loss],
+        loss=loss,
         count_nonzeros=options.standardize is None,
         unpenalized=0 in (options.reg_param or ()),
         partitions=options.solver in ("divide", "local"),

@@ -11,17 +11,20 @@ import numpy as np
 from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.engines.engine import Engine
 from sparkridge.errors import option, require
+from sparkridge.numerics import lasso
 from sparkridge.numerics.closed_form import ridge_path, solve_ridge
+from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.objective import Objective
 from sparkridge.optimize.driver import History, Run, Vector
 from sparkridge.optimize.methods import decaying_descent, line_search_lbfgs, linear_cg, scheduled_descent
 from sparkridge.options import Options
 from sparkridge.training.local import average_local_runs
+from sparkridge.training.newton_runs import newton_runs
 from sparkridge.training.problem import Problem
 
 EXACT_ITERATIONS, DESCENT_ITERATIONS, LOCAL_ROUNDS, LOCAL_STEPS = 2000, 100, 20, 10
 # About how many vectors a run keeps on the driver.
-VECTORS = {"closed": 1, "cg": 12, "lbfgs": 32, "gd": 8, "divide": 32, "local": 8}
+VECTORS = {"closed": 1, "cd": 1, "cg": 12, "lbfgs": 32, "newton": 52, "gd": 8, "divide": 32, "local": 8}
 
 
 class Solution(NamedTuple):
@@ -42,25 +45,60 @@ class Job(NamedTuple):
     start: Solution | None = None
 
 
-def solver_name(engine: Engine, options: Options) -> str:
+def solver_name(engine: Engine, options: Options, reg_param: float = 1.0) -> str:
+    has_l1 = bool(options.l1_ratio * reg_param)
     if options.solver not in ("auto", "closed"):
         return options.solver
-    if not engine.takes_passes and not options.rank:
-        return "closed"
-    return _exact_method(engine)
+    if options.rank or not engine.affords_matrix:
+        return "lbfgs" if has_l1 else _exact_method(engine)
+    if not engine.takes_passes:
+        return "cd" if has_l1 else "closed"
+    return "cg" if engine.loss.quadratic and not has_l1 else "newton"
 
 
 def _exact_method(engine: Engine) -> str:
     return "cg" if engine.loss.quadratic else "lbfgs"
 
 
+def vectors_per_run(engine: Engine, name: str) -> int:
+    return VECTORS[name] + 2 * engine.width * (name == "newton")
+
+
 def solve(jobs: Sequence[Job], options: Options) -> list[Solution]:
     engine = jobs[0].problem.engine
-    name = solver_name(engine, options)
-    size = len(jobs) if name == "closed" else engine.runs_at_once(VECTORS[name])
+    name = solver_name(engine, options, max(job.reg_param for job in jobs))
+    size = len(jobs) if name in ("closed", "cd") else engine.runs_at_once(vectors_per_run(engine, name))
     return [
         solution for i in range(0, len(jobs), size) for solution in _SOLVERS[name](engine, jobs[i : i + size], options)
     ]
+
+
+def _start(job: Job, objective: Objective) -> Vector:
+    coordinates = objective.coordinates
+    return coordinates.vector(job.start.w, job.start.b) if job.start and job.reg_param else np.zeros(coordinates.size)
+
+
+def _coordinate_descent(engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
+    """On the summary, where each lambda starts from the one before."""
+    solutions: list[Solution] = []
+    for problem, group in groupby(jobs, key=lambda job: job.problem):
+        factor: Matrix = engine.factor(problem.view, problem.intercept)
+        products = factor.T @ factor / problem.moments.weight
+        start, *later = group
+        for job in (start, *later):
+            if not job.reg_param:
+                solutions += _closed_form(engine, [job], options)
+                continue
+            objective, width = problem.objective(job.reg_param), engine.width
+            unit, curvature = np.asarray(objective.coordinates.unit), objective.penalty.curvature
+            hessian = products[:-1, :-1] * unit * unit[:, None]
+            hessian[range(width), range(width)] += curvature * unit**2
+            v = _start(job if job is start else job._replace(start=solutions[-1]), objective)[:width]
+            gradient, enough = hessian @ v - unit * products[-1, :-1], options.tolerance * objective.reach / 100
+            v, converged = lasso.minimize(hessian, gradient, np.asarray(objective.l1)[:width], v, enough)
+            w, b = objective.coordinates.model(np.append(v, [0] * problem.intercept))
+            solutions.append(Solution(w, b, converged))
+    return solutions
 
 
 def _closed_form(engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
@@ -80,16 +118,12 @@ def _closed_form(engine: Engine, jobs: Sequence[Job], options: Options) -> list[
     return solutions
 
 
-def _small_gradient(objective: Objective, tolerance: float) -> Callable[[Vector], bool]:
-    return lambda gradient: bool(np.linalg.norm(gradient) <= tolerance * objective.reach)
-
-
 def exact_run(method: str, tolerance: float, iterations: int | None, objective: Objective, v: Vector) -> Run:
     if method == "cg":
         optimizer = linear_cg(v, iterations or EXACT_ITERATIONS, tolerance * objective.reach, objective.reach)
     else:
-        optimizer = line_search_lbfgs(v, iterations or EXACT_ITERATIONS)
-    return Run(optimizer, objective, History(_small_gradient(objective, tolerance)))
+        optimizer = line_search_lbfgs(v, iterations or EXACT_ITERATIONS, objective.l1)
+    return Run(optimizer, objective, History.until(tolerance * objective.reach))
 
 
 def _solution(run: Run) -> Solution:
@@ -104,19 +138,21 @@ def _objectives(jobs: Sequence[Job]) -> list[Objective]:
 def _exact(method: str, engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
     # A fold may borrow the whole's preconditioner, since that changes the route and not the solution.
     preconditioner, runs = cache(Problem.preconditioner), []
-    for problem, reg_param, start in jobs:
-        objective = problem.objective(reg_param)
-        if basis := preconditioner(problem.whole or problem, reg_param):
-            whole_unit = (problem.whole or problem).objective(reg_param).coordinates.unit
-            unit = np.where(
-                (whole_unit == 0) | (objective.coordinates.unit == 0), objective.coordinates.unit, whole_unit
-            )
-            objective = replace(objective, coordinates=replace(objective.coordinates, unit=unit, basis=basis))
-        coordinates = objective.coordinates
-        v = coordinates.vector(start.w, start.b) if start and reg_param else np.zeros(coordinates.size)
-        runs.append(exact_run(method, options.tolerance, options.iterations, objective, v))
+    for job in jobs:
+        objective = job.problem.objective(job.reg_param)
+        # An L1 penalty has its kinks along the coefficients' own axes.
+        if objective.l1 is None and (basis := preconditioner(job.problem.whole or job.problem, job.reg_param)):
+            objective = job.problem.objective_as_fold(job.reg_param)
+            objective = replace(objective, coordinates=replace(objective.coordinates, basis=basis))
+        runs.append(exact_run(method, options.tolerance, options.iterations, objective, _start(job, objective)))
     engine.drive(runs)
     return list(map(_solution, runs))
+
+
+def _newton(engine: BlockEngine, jobs: Sequence[Job], options: Options) -> list[Solution]:
+    problems, objectives = [job.problem for job in jobs], [job.problem.objective_as_fold(job.reg_param) for job in jobs]
+    starts, iterations = list(map(_start, jobs, objectives)), options.iterations or EXACT_ITERATIONS
+    return list(map(_solution, newton_runs(engine, problems, objectives, starts, options.tolerance, iterations)))
 
 
 def _step(engine: Engine, jobs: Sequence[Job], objectives: Sequence[Objective], options: Options) -> float:
@@ -135,7 +171,7 @@ def _decaying_descent(engine: Engine, jobs: Sequence[Job], options: Options) -> 
         Run(
             decaying_descent(np.zeros(objective.coordinates.size), step, iterations),
             objective,
-            History(_small_gradient(objective, options.tolerance)),
+            History.until(options.tolerance * objective.reach),
         )
         for objective in objectives
     ]
@@ -174,13 +210,15 @@ def _local_updates(engine: BlockEngine, jobs: Sequence[Job], options: Options) -
     # A partition hands back its best iterate, which is its start if the step only made things worse.
     for objective, v in zip(objectives, vs, strict=True):
         if options.step and not v.any() and (answer := engine.evaluate([objective], [v])[0]):
-            at_optimum = _small_gradient(objective, options.tolerance)(answer[1])
+            at_optimum = np.linalg.norm(answer[1]) <= options.tolerance * objective.reach
             require(at_optimum, f"local updates diverged at step {options.step:g}; try a smaller {option('step')}")
     return _averaged(objectives, vs, partitions)
 
 
 _SOLVERS: dict[str, Callable[..., list[Solution]]] = {
     "closed": _closed_form,
+    "cd": _coordinate_descent,
+    "newton": _newton,
     "cg": partial(_exact, "cg"),
     "lbfgs": partial(_exact, "lbfgs"),
     "gd": _decaying_descent,

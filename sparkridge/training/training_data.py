@@ -40,9 +40,9 @@ def open_training_data(
 
 def _with_roles(dataset: Dataset, options: Options, guessed: bool) -> Dataset:
     layout = assign_roles(dataset.table, options, guessed)
-    dataset = dataset.read_as(layout, numbered=options.selects or options.split is not None)
+    dataset = dataset.read_as(layout, numbered=options.holds_out)
     if options.quadratic or options.missing == "mean" or options.test is not None or layout.categorical:
-        numbers = replace(layout, categorical=(), categories=(), binary=False, label=None, scoring=True)
+        numbers = replace(layout, categorical=(), categories=(), label=None, offset=None, key=None, scoring=True)
         known = with_known_width(dataset.read_as(numbers)).layout
         dataset.layout = replace(layout, features=known.features, index_base=known.index_base)
         FeatureMap(quadratic=options.quadratic).width(known.width or 0)  # Refuses one that is too wide.

@@ -1,0 +1,76 @@
+"""Minimize a convex quadratic plus an L1 penalty: gradient.(v - w) + (v - w).H.(v - w)/2 + l1.|v|.
+
+Coordinate descent finds which entries are zero, but crawls along correlated columns, as levels always are. So each
+guess is finished by solving its linear system, and from a warm start that is often all it takes.
+"""
+
+import warnings
+
+import numpy as np
+from scipy import linalg
+
+from sparkridge.numerics.design import Matrix
+from sparkridge.numerics.factors import damped_root
+from sparkridge.optimize.driver import Vector
+from sparkridge.optimize.methods import least_subgradient
+
+ROUNDS, SWEEPS = 200, 20
+FEW_ENTERING, DIRECT_ROUNDS = 16, 3
+
+
+def minimize(hessian: Matrix, gradient: Vector, l1: Vector, w: Vector, tolerance: float) -> tuple[Vector, bool]:
+    """The minimum, and whether its subgradient is within `tolerance`. The Hessian's diagonal should be near 1."""
+    v, slopes = w.copy(), gradient
+    for attempt in range(ROUNDS):
+        residual = least_subgradient(v, slopes, l1)
+        least = max(tolerance, 1e-14 * float(abs(v).sum())) / np.sqrt(len(v) or 1)
+        if not (wrong := abs(residual) > least).any():
+            return v, True
+        entering = wrong & (v == 0)
+        if entering.sum() > FEW_ENTERING or (entering.any() and attempt >= DIRECT_ROUNDS and attempt % 2):
+            own = np.flatnonzero((entering | (v != 0)) & (l1 > 0))
+            v[own] = _coordinate_descent(hessian[np.ix_(own, own)], slopes[own], l1[own], v[own])
+            v[own] *= abs(v[own]) > least
+            slopes, entering = gradient + hessian @ (v - w), entering & (l1 == 0)
+        own = np.flatnonzero(entering | (v != 0))
+        signs = np.where(v[own], np.sign(v[own]), -np.sign(residual[own])) * (l1[own] > 0)
+        v[own] = _in_orthant(hessian[np.ix_(own, own)], slopes[own] + l1[own] * signs, signs, v[own])
+        slopes = gradient + hessian @ (v - w)
+    return v, False
+
+
+def _in_orthant(hessian: Matrix, gradient: Vector, signs: Vector, v: Vector) -> Vector:
+    """Descend on a quadratic, holding each entry at 0 once it would leave its sign, until none would."""
+    v, free = v.copy(), np.arange(len(v))
+    while len(free):
+        start, slopes, own = v[free], gradient[free], hessian[np.ix_(free, free)] if len(free) < len(v) else hessian
+        step = -linalg.cho_solve((damped_root(own), False), slopes, check_finite=False)
+        if not (crossing := (start + step) * signs[free] < 0).any():
+            v[free] += step
+            break
+        if not (start[crossing] == 0).any():
+            # Stopping them all at 0 saves solves, unless it is worse than going only as far as the first.
+            shares = np.where(crossing, -start / np.where(crossing, step, 1), 1)
+            moves = [
+                np.where(shares <= share, -start * crossing + step * ~crossing, share * step)
+                for share in (1, shares.min())
+            ]
+            move = min(moves, key=lambda move: move @ (slopes + own @ move / 2))
+            v[free], gradient = start + move, gradient + hessian[:, free] @ move
+        free = free[~(crossing & (v[free] == 0))]
+    return v
+
+
+def _coordinate_descent(hessian: Matrix, gradient: Vector, l1: Vector, w: Vector) -> Vector:
+    """A few sweeps of scikit-learn's, on the least-squares problem that has this Hessian and gradient."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import lasso_path
+
+    if not len(w):
+        return w
+    root, scale = damped_root(hessian), l1 / l1.mean()
+    target = root @ w - linalg.solve_triangular(root, gradient, trans="T", check_finite=False)
+    settings = {"alphas": [l1.mean() / len(w)], "precompute": False, "max_iter": SWEEPS, "tol": 0, "check_input": False}
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        _, path, _ = lasso_path(np.asfortranarray(root / scale), target, coef_init=w * scale, **settings)
+    return np.asarray(path[:, 0] / scale)

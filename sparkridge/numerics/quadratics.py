@@ -1,0 +1,50 @@
+"""The quadratic that Newton's method minimizes: a Hessian from some earlier point, corrected by the steps since."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import linalg
+
+from sparkridge.numerics import lasso
+from sparkridge.numerics.design import Matrix
+from sparkridge.optimize.driver import Vector
+from sparkridge.optimize.methods import least_subgradient
+from sparkridge.optimize.two_loop import Pairs, remember, two_loop_recursion
+
+MEMORY = 20
+
+
+@dataclass
+class Smooth:
+    """L-BFGS, in the coordinates in which the Hessian is the identity. Many runs may share its Cholesky `root`."""
+
+    root: Matrix
+    pairs: Pairs = field(default_factory=lambda: deque(maxlen=MEMORY))
+
+    def _solved(self, values: Vector, trans: str) -> Vector:
+        return np.asarray(linalg.solve_triangular(self.root, values, trans=trans, check_finite=False))
+
+    def step(self, w: Vector, gradient: Vector) -> Vector:
+        return self._solved(two_loop_recursion(self._solved(gradient, "T"), self.pairs), "N")
+
+    def learn(self, s: Vector, y: Vector) -> None:
+        remember(self.pairs, self.root @ s, self._solved(y, "T"))
+
+
+@dataclass
+class Kinked:
+    """With an L1 penalty. The BFGS update goes into the matrix itself, which coordinate descent needs."""
+
+    hessian: Matrix
+    l1: Vector
+
+    def step(self, w: Vector, gradient: Vector) -> Vector:
+        tolerance = 1e-4 * float(np.linalg.norm(least_subgradient(w, gradient, self.l1)))
+        return lasso.minimize(self.hessian, gradient, self.l1, w, tolerance)[0] - w
+
+    def learn(self, s: Vector, y: Vector) -> None:
+        expected = self.hessian @ s
+        if s @ y > 1e-8 * (s @ expected) > 0:
+            both = np.stack([y, expected])
+            self.hessian += (both.T / [s @ y, -s @ expected]) @ both
