@@ -21,9 +21,10 @@ from sparkridge.numerics.sums import (
     LossSums,
     Moments,
     View,
+    askers_of,
+    coefficients_for,
     curvature_sums,
     in_view,
-    linear_parts,
     loss_sums,
     power_sums,
 )
@@ -45,11 +46,16 @@ def _scores(
     blocks: Iterator[Compact], candidates: Candidates, baselines: Sequence[float], loss: Loss, in_full: bool
 ) -> dict[int, Scores]:
     totals = {i: Scores() for i in range(len(candidates.b))}
-    for block, mine, weights, linear in linear_parts(blocks, candidates):
-        for column, i in enumerate(mine):
-            totals[i] += loss.scores(
-                linear[:, column], block.offset, block.t, weights[:, column], baselines[i], in_full
-            )
+    askers = askers_of(candidates.views)
+    for block in blocks:
+        masks = block.masks(view.rows for view in askers)
+        for view, mine in askers.items():
+            if view.feature_map == block.feature_map:
+                own = block if (mask := masks[view.rows]) is None or mask.all() else block.take(np.flatnonzero(mask))
+                for i, product in zip(mine, own.design.times(coefficients_for(block, candidates, mine)).T, strict=True):
+                    totals[i] += loss.scores(
+                        product + candidates.b[i], own.offset, own.t, own.weights, baselines[i], in_full
+                    )
     return totals
 
 

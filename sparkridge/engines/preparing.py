@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from sparkridge.engines.engine import Needs
 from sparkridge.numerics.block import BLOCK_CELLS, Block, stacked
@@ -13,6 +14,8 @@ from sparkridge.numerics.compact import Compact, Mapped, UsedColumns, renumbered
 from sparkridge.numerics.subsets import Indices
 from sparkridge.numerics.tally import Tally
 from sparkridge.optimize.driver import Vector
+
+JOINED_CELLS = 4 * BLOCK_CELLS
 
 
 class Shift(NamedTuple):
@@ -45,12 +48,12 @@ def mapped_blocks(needs: Needs, blocks: Iterator[Block]) -> Iterator[Mapped]:
 
 def compact_blocks(needs: Needs, shift: Shift | None, blocks: Iterator[Block]) -> Iterator[Compact]:
     mapped = mapped_blocks(needs, blocks)
-    for one in mapped if needs.partitions else _joined(mapped):
+    for one in mapped if needs.partitions else _joined(mapped, len(needs.maps)):
         yield Compact.of(one._replace(block=shift(one.block)) if shift else one)
 
 
-def _joined(blocks: Iterable[Mapped]) -> Iterator[Mapped]:
-    """Small files make small blocks, each of which would cost every pass its calls."""
+def _joined(blocks: Iterable[Mapped], maps: int) -> Iterator[Mapped]:
+    """Each block costs every pass its calls. A sparse one stays small, so that its coefficients stay in the cache."""
     waiting: dict[int, list[Mapped]] = defaultdict(list)
     sizes: dict[int, int] = defaultdict(int)
 
@@ -61,7 +64,7 @@ def _joined(blocks: Iterable[Mapped]) -> Iterator[Mapped]:
     for one in blocks:
         waiting[one.feature_map].append(one)
         sizes[one.feature_map] += one.block.design.size + 8 * len(one.block)
-        if sizes[one.feature_map] > BLOCK_CELLS // 2:
+        if sizes[one.feature_map] > (BLOCK_CELLS // 2 if sparse.issparse(one.block.design.x) else JOINED_CELLS // maps):
             yield join(one.feature_map)
     yield from map(join, list(waiting))
 

@@ -19,7 +19,7 @@ from sparkridge.numerics.merging import merge_dicts
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.subsets import Mask
 from sparkridge.numerics.summary import Summarizer, Summary
-from sparkridge.numerics.sums import Candidates, LossSums, Moments, View
+from sparkridge.numerics.sums import Candidates, LossSums, Moments, View, askers_of
 from sparkridge.numerics.tally import Tally
 from sparkridge.optimize.driver import Vector
 from sparkridge.readers.table import Layout
@@ -131,10 +131,7 @@ class SummaryEngine(Engine):
     def sums(self, candidates: Candidates, loss: Loss) -> LossSums:
         """The factor is itself a small block, whose first column stands for the ones."""
         sums = LossSums.zeros(candidates)
-        askers = defaultdict(list)
-        for i, view in enumerate(candidates.views):
-            askers[view].append(i)
-        for view, mine in askers.items():
+        for view, mine in askers_of(candidates.views).items():
             factor = self._whole_factor(view)
             ones, x, t = factor[:, 0], factor[:, 1:-1], factor[:, -1]
             value, slope = loss.value_and_slope(candidates.w[mine] @ x.T + np.outer(candidates.b[mine], ones), t)

@@ -39,8 +39,14 @@ class Block:
         names = ("t", "positions", "weight", "offset", "keys")
         return {name: values for name in names if (values := getattr(self, name)) is not None}
 
-    def take(self, rows: slice | Mask) -> Self:
+    def take(self, rows: slice | Mask | Indices) -> Self:
         return replace(self, design=self.design[rows], **{name: one[rows] for name, one in self.per_row().items()})
+
+    def pieces(self, rows: int) -> list[Self]:
+        """Of about so many rows."""
+        if (count := round(len(self) / rows)) < 2:
+            return [self]
+        return [self.take(slice(len(self) * i // count, len(self) * (i + 1) // count)) for i in range(count)]
 
     def masks(self, subsets: Iterable[Rows]) -> dict[Rows, Mask | None]:
         return masks(subsets, self.positions, self.keys)

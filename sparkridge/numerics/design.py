@@ -88,7 +88,9 @@ class Design:
     def times(self, w: Any) -> Any:
         """X @ w."""
         product = self.x @ w[: self.numeric]
-        return product + self.indicators @ w[self.numeric : self.width] if self.levels else product
+        if self.levels:
+            product += self.indicators @ w[self.numeric : self.width]
+        return product
 
     def transposed_times(self, r: Any) -> Any:
         """X.T @ r."""
@@ -104,19 +106,22 @@ class Design:
 
     def add_pairs(self, h: Vector, half: Matrix, first: int = 0) -> None:
         """The indicators' part of that, from row and column `first` on: the weight of each pair of levels."""
-        cells, codes = half.reshape(-1), np.array(self.codes.T, np.intp, order="C") + first
+        codes, size = np.array(self.codes.T, order="C") + np.int32(first), len(half)
+        weights = np.concatenate([h / 2, *[h] * (len(codes) - 1)])
         for i, one in enumerate(codes):
-            row = one * len(half)
-            np.add.at(cells, row + one, h / 2)
-            for other in codes[i + 1 :]:
-                np.add.at(cells, row + other, h)
+            low, high = int(one.min(initial=size)), int(one.max(initial=0)) + 1
+            cells, rows = ((one - low) * size + codes[i:]).ravel(), half[low:high].reshape(-1)
+            if len(rows) < 4 * len(cells):  # SciPy sums a row's duplicates too, and lets other threads run meanwhile.
+                rows += csr(weights[: len(cells)], cells, [0, len(cells)], len(rows)).toarray()[0]
+            else:
+                np.add.at(rows, cells, weights[: len(cells)])
 
-    def squared(self) -> Matrix:
+    def squared(self) -> "Design":
         """Each entry's square. Two hashed categories of a row can share an indicator, which is then 2."""
-        x = side_by_side([self.x, self.indicators.copy()]) if self.levels else self.x
-        if self.levels:
-            x.sum_duplicates()
-        return with_values(x, entries(x) ** 2)
+        if self.levels and not (self.codes[:, 1:] > self.codes[:, :-1]).all():
+            (x := side_by_side([self.x, self.indicators.copy()])).sum_duplicates()
+            return Design(x).squared()
+        return replace(self, x=with_values(self.x, entries(self.x) ** 2))
 
     def minus(self, columns: Indices, values: Vector, dtype: Any = float) -> "Design":
         """With `values` taken from those numeric columns."""

@@ -51,10 +51,8 @@ def _in_orthant(hessian: Matrix, gradient: Vector, signs: Vector, v: Vector) -> 
         if not (start[crossing] == 0).any():
             # Stopping them all at 0 saves solves, unless it is worse than going only as far as the first.
             shares = np.where(crossing, -start / np.where(crossing, step, 1), 1)
-            moves = [
-                np.where(shares <= share, -start * crossing + step * ~crossing, share * step)
-                for share in (1, shares.min())
-            ]
+            landing = np.where(crossing, -start, step)
+            moves = [np.where(shares <= share, landing, share * step) for share in (1, shares.min())]
             move = min(moves, key=lambda move: move @ (slopes + own @ move / 2))
             v[free], gradient = start + move, gradient + hessian[:, free] @ move
         free = free[~(crossing & (v[free] == 0))]

@@ -16,6 +16,11 @@ from sparkridge.optimize.driver import Vector
 LARGEST_EXPONENT = 200.0
 
 
+def _exp(exponent: Any) -> Any:
+    powers = np.minimum(exponent, LARGEST_EXPONENT, out=np.empty_like(exponent, float))
+    return np.exp(powers, out=powers)
+
+
 class Loss(ABC):
     name: ClassVar[str]
     titles: ClassVar[dict[str, str]]  # Of its metrics. The first is its error, and the second the baseline's.
@@ -91,7 +96,7 @@ class Loss(ABC):
         known = (weights > 0) & ~np.isnan(linear + t if offset is None else linear + t + offset)
         rows = slice(None) if known.all() else np.flatnonzero(known)
         t, offset = self.prepared(t[rows], None if offset is None else offset[rows])
-        linear, weights, shift = linear[rows], weights[rows], 0.0 if offset is None else offset
+        linear, weights, shift = linear[rows], weights[rows], np.zeros(len(t)) if offset is None else offset
         if not len(t):
             return Scores()
         with np.errstate(over="ignore"):
@@ -160,8 +165,11 @@ class Logistic(Loss):
     def value_and_slope(self, margin: Any, t: Any) -> tuple[Any, Any]:
         sign = 1 - 2 * t
         wrongness = sign * margin
-        tail = np.exp(-abs(wrongness))  # At most 1, so nothing overflows.
-        return np.maximum(wrongness, 0) + np.log1p(tail), sign * np.where(wrongness > 0, 1, tail) / (1 + tail)
+        odds = _exp(wrongness)
+        value = np.maximum(np.log1p(odds), wrongness, out=wrongness)  # The latter only past the largest odds.
+        odds /= 1 + odds
+        odds *= sign
+        return value, odds
 
     def curvature(self, margin: Any, t: Any = None) -> Any:
         tail = np.exp(-abs(margin))
@@ -187,10 +195,6 @@ class Logistic(Loss):
 
     def histogram(self, linear: Vector, offset: Any, t: Vector, weights: Vector) -> Histogram:
         return Histogram.of(linear + offset, weights, weights * t, weights * expit(linear + offset))
-
-
-def _exp(exponent: Any) -> Any:
-    return np.exp(np.minimum(exponent, LARGEST_EXPONENT))
 
 
 @dataclass(frozen=True)
@@ -254,10 +258,6 @@ class Tweedie(Loss):
         return scores.pearson / (scores.rows - terms) if scores.rows > terms else None
 
 
-def _log_or_zero(t: Any) -> Any:
-    return np.log(t + (t == 0))
-
-
 @dataclass(frozen=True)
 class Poisson(Tweedie):
     name: ClassVar = "poisson"
@@ -265,8 +265,13 @@ class Poisson(Tweedie):
     power: float = 1.0
 
     def value_and_slope(self, margin: Any, t: Any) -> tuple[Any, Any]:
-        slope = _exp(margin) - t
-        return slope + t * (_log_or_zero(t) - np.minimum(margin, LARGEST_EXPONENT)), slope
+        value = np.minimum(margin, LARGEST_EXPONENT)
+        slope = np.exp(value)
+        slope -= t
+        np.subtract(np.log(t + (t == 0)), value, out=value)
+        value *= t
+        value += slope
+        return value, slope
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,13 @@ class Histogram:
 
     @classmethod
     def of(cls, values: Vector, *amounts: Vector) -> "Histogram":
+        if len(values) > 2 * BINS and 0 < (span := np.ptp(values)) < np.inf:  # Counting is quicker than sorting.
+            power = max(int(np.log2(span / BINS)) - 2, POWERS[0])
+            steps = np.floor(values * 2.0**-power)
+            places = (steps - (first := steps.min())).astype(np.intp)
+            if len(used := np.flatnonzero(np.bincount(places))) > BINS:
+                sums = np.column_stack([np.bincount(places, amount)[used] for amount in amounts])
+                return cls._fitted(KeyedSums((first + used) * 2.0**power, sums), power)
         return cls._fitted(KeyedSums.of(values, np.column_stack(amounts)))
 
     def __add__(self, other: "Histogram") -> "Histogram":
@@ -40,7 +47,8 @@ class Histogram:
             return len(bins.keys) <= BINS or bool(np.count_nonzero(np.diff(_binned(bins.keys, power))) < BINS)
 
         if not fits(power):
-            power = POWERS[bisect_left(POWERS, True, power - POWERS[0], key=fits)]
+            near = next((finest for finest in range(power + 1, power + 4) if fits(finest)), None)
+            power = POWERS[bisect_left(POWERS, True, power - POWERS[0], key=fits)] if near is None else near
         return cls(KeyedSums.of_sorted(_binned(bins.keys, power), bins.sums), power)
 
     def calibration(self) -> dict[str, Any]:

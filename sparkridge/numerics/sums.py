@@ -1,5 +1,6 @@
 """Sums over rows. Each kind is computed block by block and merged with `+`."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import Additive
 from sparkridge.numerics.subsets import ALL_ROWS, Rows
 from sparkridge.optimize.driver import Vector
+
+MARGIN_CELLS = 2**19  # Margins are worked on in pieces of this size, however many candidates there are.
 
 
 class View(NamedTuple):
@@ -78,27 +81,37 @@ def view_weights(block: Compact, views: Sequence[View]) -> tuple[list[int], Matr
     return mine, block.weights_within([views[i].rows for i in mine])
 
 
-def linear_parts(
-    blocks: Iterable[Compact], candidates: Candidates
-) -> Iterator[tuple[Compact, list[int], Matrix, Matrix]]:
-    """For each block: the candidates that concern it, with a column of row weights and of w.x + b for each."""
-    for block in blocks:
-        mine, weights = view_weights(block, candidates.views)
-        if mine:
-            w = np.stack([candidates.w[i].take(block.columns) for i in mine], axis=1)
-            yield block, mine, weights, block.design.times(w) + candidates.b[mine]
+def askers_of(views: Sequence[View]) -> dict[View, list[int]]:
+    askers = defaultdict(list)
+    for i, view in enumerate(views):
+        askers[view].append(i)
+    return askers
+
+
+def coefficients_for(block: Compact, candidates: Candidates, chosen: Sequence[int]) -> Matrix:
+    """A column for each, over the block's own columns."""
+    return np.stack([candidates.w[i].take(block.columns) for i in chosen], axis=1)
 
 
 def loss_sums(blocks: Iterable[Compact], candidates: Candidates, loss: Loss) -> LossSums:
     sums = LossSums.zeros(candidates)
-    with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
-        for block, mine, weights, linear in linear_parts(blocks, candidates):
-            value, slope = loss.value_and_slope(block.with_offset(linear), block.t[:, None])
-            slope = slope * weights
-            sums.weight[mine] += weights.sum(axis=0)
-            sums.loss[mine] += np.einsum("ij,ij->j", value, weights)
-            sums.slope[mine] += slope.sum(axis=0)
-            for i, gradient in zip(mine, block.design.transposed_times(slope).T, strict=True):
+    for block in blocks:
+        if not (mine := [i for i, view in enumerate(candidates.views) if view.feature_map == block.feature_map]):
+            continue
+        subsets = list(dict.fromkeys(candidates.views[i].rows for i in mine))
+        places = [subsets.index(candidates.views[i].rows) for i in mine]
+        w, b, gradients = coefficients_for(block, candidates, mine), candidates.b[mine], 0.0
+        with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
+            for piece in block.pieces(max(MARGIN_CELLS // len(mine), 16 * len(w))):
+                weights, linear = piece.weights_within(subsets), piece.design.times(w)
+                linear += b
+                value, slope = loss.value_and_slope(piece.with_offset(linear), piece.t[:, None])
+                slope *= weights if len(subsets) == 1 else np.ascontiguousarray(weights).take(places, axis=1)
+                sums.weight[mine] += weights.sum(axis=0)[places]
+                sums.loss[mine] += (weights.T @ value)[places, range(len(mine))]
+                sums.slope[mine] += np.ones(len(slope)) @ slope
+                gradients = gradients + piece.design.transposed_times(slope)
+            for i, gradient in zip(mine, np.transpose(gradients), strict=True):
                 np.add.at(sums.gradient[i], block.columns, gradient)
     return sums
 
@@ -150,7 +163,7 @@ def power_sums(blocks: Iterable[Compact], views: Sequence[View], width: int, los
     with np.errstate(over="ignore", invalid="ignore"):  # The engine reports an overflow.
         for block in blocks:
             mine, weights = view_weights(block, views)
-            first, second = block.design.transposed_times(weights), block.design.squared().T @ weights
+            first, second = block.design.transposed_times(weights), block.design.squared().transposed_times(weights)
             columns = np.append(block.columns, width)
             terms = np.stack(loss.baseline_terms(block.t, 0.0 if block.offset is None else block.offset))
             for k, i in enumerate(mine):

@@ -23,6 +23,7 @@ class Quadratic(Protocol):
 class Curvature:
     """Between a run and whoever evaluates its points. While `is_wanted`, they may answer with a new quadratic."""
 
+    patience: int  # It serves for at least so many iterations.
     quadratic: Quadratic | None = None
     is_wanted: bool = True
     age: int = 0  # The iterations since it was measured.
@@ -33,12 +34,17 @@ class Curvature:
 
 
 def newton(
-    w: Vector, iterations: int, curvature: Curvature, patience: int, strictness: float, l1: Vector | None = None
+    w: Vector,
+    iterations: int,
+    curvature: Curvature,
+    strictness: float,
+    l1: Vector | None = None,
+    trusted: float = 0.0,
 ) -> Optimizer:
-    """A Hessian serves for at least `patience` iterations.
+    """The driver is told how far each iterate is from the optimum.
 
-    The driver is told how far each iterate is from the optimum: its gradient's norm, or `strictness` times Newton's
-    decrement if that is larger. The gradient alone is small wherever the objective is flat.
+    That is its gradient's norm, or `strictness` times Newton's decrement if that is larger: the gradient alone is small
+    wherever the objective is flat. A last step is taken unchecked if, at the rate so far, it ends within `trusted`.
     """
     cost, gradient = yield Probe(w)
     before, has_failed = np.inf, False
@@ -50,8 +56,10 @@ def newton(
         yield Known(w, cost + kink(l1, 0 * w, w), np.array([distance]))
         if not left:
             return
+        if np.isfinite(before) and (expected := distance * max(decrement / before, SLOW / 2)) <= trusted:
+            yield Known(w + p, cost + kink(l1, 0 * w, w) - decrement**2 / 2, np.array([expected]))
         curvature.age, curvature.cost = curvature.age + 1, cost
-        curvature.is_wanted |= curvature.age >= patience and decrement > SLOW * before
+        curvature.is_wanted |= curvature.age >= curvature.patience and decrement > SLOW * before
         before = decrement
         if found := (yield from backtrack(w, cost, gradient, p, l1)):
             if curvature.age:

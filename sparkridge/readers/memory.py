@@ -106,7 +106,7 @@ def open_memory(data: Any) -> Table:
             cells.describe(column, columns[column][:SAMPLE_ROWS], from_row(name, 0)) if is_text else Column(column)
         )
     step = block_rows(cells_per_row)
-    per_split = step * max(1, SPLIT_BYTES // (8 * max(cells_per_row, 1) * step))
+    per_split = -(-rows // -(-8 * max(cells_per_row, 1) * rows // SPLIT_BYTES))  # Equal, so that threads end together.
     splits = [MemorySplit(name, columns, i, min(per_split, rows - i), step) for i in range(0, rows, per_split)]
     return Table(name, described, splits, named=bool(extras) or name != "X")
 

@@ -54,8 +54,10 @@ def blas_threads(count: int) -> Iterator[None]:
     def change(action: Callable[[int], None]) -> None:
         # threadpoolctl heeds only the thread that last set a limit, for as long as that lives.
         with _limits_lock, ThreadPoolExecutor(1) as short_lived:
+            before = min(_limits, default=None)
             action(count)
-            short_lived.submit(_apply_limits).result()
+            if min(_limits, default=None) != before:
+                short_lived.submit(_apply_limits).result()
 
     change(_limits.append)
     try:

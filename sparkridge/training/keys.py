@@ -11,7 +11,7 @@ from sparkridge.numerics.keyed import KeyedSums
 from sparkridge.numerics.merging import Keyed
 from sparkridge.numerics.ranking import Histogram
 from sparkridge.numerics.subsets import Dealt, Periods, scramble
-from sparkridge.readers.decode import group_keys
+from sparkridge.readers.columns import group_keys
 from sparkridge.readers.instants import instants
 from sparkridge.readers.numerals import Marks
 from sparkridge.readers.table import Key, Layout

@@ -1,9 +1,10 @@
 """Run Newton's method for many folds and lambdas, which share their passes and their Hessians."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from sparkridge.training.problem import Problem
 # An unpenalized fit goes on until Newton's step moves margins by less than this, whatever its tolerance: only then
 # can a term that separates be told from one that is merely large.
 SETTLED_MARGINS, FINEST = 3e-7, 1e-9
-EAGER = 4  # With more patience than this, a group of lambdas starts from the last group's Hessian.
+SHARED = 2  # So many Hessians serve all folds.
 
 
 @dataclass(eq=False)
@@ -53,52 +54,76 @@ def newton_runs(
     tolerance: float,
     iterations: int,
 ) -> list[Run]:
-    members = {
-        objective: _Member(*pair, Curvature())
-        for pair in zip(problems, objectives, strict=True)
-        if (objective := pair[1])
-    }
     whole, patience, runs = problems[0].whole or problems[0], _patience(engine), []
-    if whole.gram is not None and patience > EAGER:
-        _share(whole, list(members.values()))
+    members = {
+        one: _Member(problem, one, Curvature(patience)) for problem, one in zip(problems, objectives, strict=True)
+    }
+    if whole.gram is not None:
+        _share(whole, members.values())
     for member, v in zip(members.values(), starts, strict=True):
         objective, enough = member.objective, tolerance * member.objective.reach
         asked = enough if objective.penalty.reg_param else min(enough, FINEST * objective.reach)
         strictness = enough / max(asked, SETTLED_MARGINS * member.problem.curvature**0.5)
-        optimizer = newton(v, iterations, member.curvature, patience, strictness, objective.l1)
+        trusted = enough if member.problem.whole else 0.0  # A fold's fit only helps to choose lambda.
+        optimizer = newton(v, iterations, member.curvature, strictness, objective.l1, trusted)
         runs.append(Run(optimizer, objective, History.until(enough)))
-    lock_step(runs, lambda asking, vs: _evaluate(engine, whole, [members[objective] for objective in asking], vs))
+    lock_step(runs, _Passes(engine, whole, members).evaluate)
     return runs
 
 
-def _share(whole: Problem, members: Sequence[_Member]) -> None:
+def _share(whole: Problem, members: Iterable[_Member]) -> None:
     """A fold may borrow the whole's Hessian, since that changes the route and not the solution."""
     root_of = cache(lambda reg_param: damped_root(whole.objective(reg_param).hessian(whole.gram)))
     for member in members:
         member.renew(whole.gram, root_of)
 
 
-def _evaluate(engine: BlockEngine, whole: Problem, members: list[_Member], vs: list[Vector]) -> list[Evaluation | None]:
-    """The same pass measures the curvature: at first once for all, and later for each fold that wants it."""
-    is_first, wanting = members[0].curvature.quadratic is None, defaultdict(list)
-    for i, member in enumerate(members):
-        if member.curvature.is_wanted:
-            wanting[whole if is_first else member.problem].append(i)
-    measured = {group[len(group) // 2]: problem for problem, group in wanting.items()}
-    grams: list[Matrix] = []
+def _distinct(candidates: Candidates) -> tuple[Candidates, list[int]]:
+    """A fold's lambdas all start from one model. Also returns where each candidate stands among the distinct."""
+    views, points = candidates.views, np.column_stack([candidates.w, candidates.b])
+    is_same = np.isclose(points[1:], points[:-1], rtol=1e-13, atol=0).all(axis=1)
+    is_new = np.append(True, np.array([one != other for one, other in pairwise(views)], bool) | ~is_same)
+    distinct = Candidates(list(compress(views, is_new)), candidates.w[is_new], candidates.b[is_new])
+    return distinct, (is_new.cumsum() - 1).tolist()
 
-    def sums_at(candidates: Candidates) -> LossSums:
-        sums = engine.sums(candidates, engine.loss, {i: problem.view.rows for i, problem in measured.items()})
-        grams.extend(sums.grams)
-        return sums
 
-    answers = evaluate(sums_at, [member.objective for member in members], vs)
-    for (i, problem), gram in zip(measured.items(), grams, strict=True):
-        cost, before = (answers[i] or [np.inf])[0], members[i].curvature.cost
-        if is_first:
-            whole.gram = gram / whole.moments.weight
-            _share(whole, members)
-        elif cost <= before + 0.01 * abs(before):  # Otherwise the line search will turn back from that point.
-            for j in wanting[problem]:
-                members[j].renew(gram / problem.moments.weight)
-    return answers
+@dataclass
+class _Passes:
+    """A pass also measures the curvature where it is wanted: at first once for all folds, and later for each."""
+
+    engine: BlockEngine
+    whole: Problem
+    members: dict[Objective, _Member]
+    shared: int = 0
+
+    def evaluate(self, objectives: list[Objective], vs: list[Vector]) -> list[Evaluation | None]:
+        members, wanting = [self.members[objective] for objective in objectives], defaultdict(list)
+        for i, member in enumerate(members):
+            if member.curvature.is_wanted:
+                wanting[self.whole if self.shared < SHARED else member.problem].append(i)
+        measured = {group[len(group) // 2]: problem for problem, group in wanting.items()}
+        grams: list[Matrix] = []
+
+        def sums_at(candidates: Candidates) -> LossSums:
+            distinct, places = _distinct(candidates)
+            sums = self.engine.sums(
+                distinct, self.engine.loss, {places[i]: own.view.rows for i, own in measured.items()}
+            )
+            grams.extend(sums.grams)
+            return LossSums(sums.weight[places], sums.loss[places], sums.gradient[places], sums.slope[places])
+
+        answers = evaluate(sums_at, objectives, vs)
+        for (i, problem), gram in zip(measured.items(), grams, strict=True):
+            cost, before = (answers[i] or [np.inf])[0], members[i].curvature.cost
+            if cost > before + 0.01 * abs(before):  # The line search will turn back from that point.
+                continue
+            askers, mean = [members[j] for j in wanting[problem]], gram / problem.moments.weight
+            if problem is self.whole:
+                self.shared, problem.gram = self.shared + 1, mean
+                _share(problem, askers)
+                for member in self.members.values() if self.shared == SHARED else ():
+                    member.curvature.patience *= 3 if member.problem.whole else 1  # Each fold's own costs far more.
+            else:
+                for member in askers:
+                    member.renew(mean)
+        return answers
