@@ -63,6 +63,11 @@ def test_the_documented_lambda_conversions(frame, problem, standardize):
     for solver, reg_param in (("normal", 0.1 * t.std()), ("l-bfgs", 0.1 * t.std(ddof=1) * correction)):
         peer = LinearRegression(solver=solver, regParam=reg_param, standardization=standardize, **TIGHT).fit(frame)
         assert_like(ours, peer, 1e-6)
+    if not standardize:
+        net = LogisticRegression(labelCol="clicked", regParam=0.1, elasticNetParam=0.4, standardization=False, **TIGHT)
+        assert_like(
+            fit((x, clicked), None, 0.1, standardize=False, loss="logistic", l1_ratio=0.4), net.fit(frame), 1e-5
+        )
     peer = LogisticRegression(labelCol="clicked", regParam=0.1 * correction, standardization=standardize, **TIGHT)
     assert_like(fit((x, clicked), reg_param=0.1, standardize=standardize, loss="logistic"), peer.fit(frame), 1e-6)
     scale = x.std(axis=0) if standardize else 1
