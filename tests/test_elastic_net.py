@@ -129,3 +129,14 @@ def test_refusals(options, problem):
 def test_ridge_does_not_import_scikit_learn():
     code = "import sys, sparkridge; sparkridge.fit(([[1], [2], [3]], [1, 2, 4]), reg_param=1, loss='poisson')"
     assert run_python("-c", f"{code}; print('sklearn' in sys.modules)").stdout == "False\n"
+
+
+def test_the_figure_of_a_model_with_one_term():
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    assert len(fit((x, x[:, 0]), l1_ratio=1, diagnostics=True).plot().axes) == 5
+
+
+def test_warm_starts_keep_a_path_to_a_few_passes_for_each_group():
+    frame = policies("poisson", 5000)
+    report = fit(frame, None, np.geomspace(0.1, 1e-5, 40), loss="poisson", l1_ratio=0.5, features=FEATURES).report
+    assert report["passes"] < 55

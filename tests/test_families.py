@@ -176,14 +176,46 @@ def test_a_saved_model_predicts_with_its_exposure_and_not_without(tmp_path):
             model.predict(data)
 
 
-def test_a_cost_of_0_does_not_stop_a_gamma_prediction():
-    model, frame = fit(policies("gamma"), reg_param=1, loss="gamma"), policies("tweedie")
-    assert np.isfinite(model.predict(frame)).all()
-
-
 def test_on_a_spark_frame(spark):
     frame, options = policies("poisson"), {"reg_param": 0.01, "loss": "poisson", "exposure": "years", "drop": "shift"}
     rows = spark.createDataFrame(frame)
     model = fit(rows, **options)
     assert_same(model, fit(frame, **options), 1e-7)
     np.testing.assert_allclose(model.predict(rows).toPandas()["prediction"], model.predict(frame))
+
+
+def test_labels_out_of_range_are_left_out_where_they_do_not_count(tmp_path, capsys):
+    frame, options = policies("tweedie"), {"reg_param": 0.1, "loss": "gamma", "features": FEATURES}
+    model, has_cost = fit(frame.query("label > 0"), **options), frame["label"] > 0
+    assert_same(fit(frame.assign(w=has_cost), weight="w", **options), model, 1e-7)
+    assert_same(fit(frame.assign(a=frame["a"].where(has_cost)), missing="drop", **options), model, 1e-7)
+    model.save(tmp_path / "m")
+    frame.loc[has_cost.idxmin(), "a"] = 1e6
+    frame.to_csv(tmp_path / "t", index=False)
+    cli("predict", tmp_path / "m", tmp_path / "t", "--out", tmp_path / "p.csv")
+    printed = capsys.readouterr().out
+    assert f"{has_cost.sum()} labelled rows" in printed and "their prediction is infinite" in printed
+
+
+def sentinel(loss, value):
+    """One cell is far out on the side that the model fits as certain."""
+    frame = policies(loss, 2000)[["a", "age", "label"]]
+    frame.loc[7, ["a", "label"]] = -value, 0
+    return frame, {"loss": loss, "standardize": False}
+
+
+@pytest.mark.parametrize("value", [1e6, 1e9])
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+@pytest.mark.parametrize("penalty", [{"reg_param": 0}, {"reg_param": 1e-9, "l1_ratio": 0.5}])
+def test_newtons_method_gets_past_a_sentinel(loss, value, penalty):
+    frame, options = sentinel(loss, value)
+    model = fit(frame, **options, **penalty)
+    assert_same(model, fit(frame.drop(7), **options, **penalty), 1e-4)
+    assert model.report["passes"] < 100
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+def test_a_fold_without_the_sentinel_is_fitted_in_its_own_units(loss):
+    frame, options = sentinel(loss, 999_999)
+    found, clean = (fit(rows, None, [1, 1e-2], **options) for rows in (frame, frame.replace(-999_999, -5)))
+    np.testing.assert_allclose(found.report["selection"]["losses"], clean.report["selection"]["losses"], rtol=2e-3)

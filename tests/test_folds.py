@@ -104,25 +104,34 @@ def test_dates_may_be_spelled_in_many_ways(spelling, tmp_path):
 
 
 def test_times_of_day_and_zones_are_read():
-    cells = ["2024-02-29 13:05:09.5", "29 Feb 2024 1:05:09.5 PM", "2024-02-29T08:35:09.5-04:30", "30.02.2024", "soon"]
+    cells = [
+        "2024-02-29 13:05:09.5",
+        "29 Feb 2024 1:05:09.5 PM",
+        "2024-02-29T08:35:09.5-04:30",
+        "30.02.2024",
+        "1.2.2024 9:99",
+    ]
     expected = pd.Timestamp(cells[0]).timestamp()
-    np.testing.assert_array_equal(instants(pa.array(cells), Marks()), [[expected] * 3 + [np.nan] * 2] * 2)
+    np.testing.assert_array_equal(instants(pa.array(cells), Marks()), [[expected] * 3 + [np.nan] * 2] * 3)
 
 
 @pytest.mark.parametrize(
     ("cells", "options", "message"),
     [
-        (["1/2/2024", "1/3/2024"] * 3, {"time": "key"}, "the day or the month first"),
+        (["1/2/2024", "1/3/2024"] * 3, {"time": "key"}, "the month or the day first"),
+        (["21-01-06", "21-01-16"] * 3, {"time": "key"}, "the day or the year first"),
+        (["11.2021", "12.2021", "01.2022"] * 2, {"time": "key"}, "row 3, column 'key' holds '01.2022'"),
+        ([1, 2, 3, 4, 5, 6], {"time": "key", "features": ["x", "key"]}, "both an input and the time"),
         (
             ["2024-01-01", "2024-01-02", "soon"] * 2,
             {"time": "key"},
             "row 3, column 'key' holds 'soon', which is neither",
         ),
         ([1, 2, 3, 4, 5, None], {"time": "key"}, "row 6, column 'key' is missing"),
-        (list("abcabc"), {"time": "key"}, "needs 2 or more different numbers or dates"),
+        (list("abcabc"), {"time": "key"}, "row 1, column 'key' holds 'a', which is neither"),
         (["a"] * 6, {"group": "key"}, "needs 2 or more groups"),
         (list("ababab"), {"group": "key", "split": (1, 1, 1)}, "needs 3 or more groups"),
-        (list("ababab"), {"group": "key", "categorical": "key"}, "both a category and the group"),
+        (list("ababab"), {"group": "key", "categorical": "key"}, "both an input and the group"),
         (list("ababab"), {"group": "key", "time": "x"}, "either group or time"),
     ],
 )
@@ -140,3 +149,20 @@ def test_every_route_has_the_same_folds(key, route, spark, tmp_path):
     expected = fit(frame, None, GRID, **key).report["selection"]["losses"]
     for data in sources:
         assert fit(data, None, GRID, **key).report["selection"]["losses"] == pytest.approx(expected, rel=1e-10)
+
+
+def test_a_few_large_groups_keep_to_the_shares_and_the_seed_deals_anew():
+    counts = KeyedSums(np.arange(13), np.array([300] * 3 + [10] * 10))
+    deals = [dealt_groups(counts, [0.8, 0.1, 0.1], seed).groups(None, counts.keys) for seed in (0, 1)]
+    assert np.bincount(deals[0], counts.sums).tolist() == [900, 50, 50] and (deals[0] != deals[1]).any()
+    uneven = KeyedSums(np.arange(11), np.array([100] + [10] * 10))
+    assert np.bincount(dealt_groups(uneven, [1, 1], 0).groups(None, uneven.keys), uneven.sums).tolist() == [100, 100]
+
+
+def test_periods_count_only_usable_rows():
+    frame = days().sort_values("day").assign(w=np.arange(600) >= 300)
+    frame.loc[frame.index[500:], "label"] = np.nan
+    options = {"time": "day", "weight": "w", "missing": "drop", "reg_param": GRID}
+    for more in ({}, {"split": (8, 1, 1)}):
+        whole, usable = (fit(rows, **options, **more).report for rows in (frame, frame[300:500]))
+        assert whole["selection"]["losses"] == pytest.approx(usable["selection"]["losses"])

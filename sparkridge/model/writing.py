@@ -34,6 +34,7 @@ from sparkridge.runtime.dataset import Dataset
 class _Counts(Additive):
     rows: int = 0
     empty_predictions: int = 0
+    infinite_predictions: int = 0
     filled_cells: int = 0
     scores: Scores = field(default_factory=Scores)
     unseen: Keyed = field(default_factory=Keyed)
@@ -46,7 +47,9 @@ def _predict(model: Model, finish: Callable[[Any], Any], blocks: Iterator[Block]
         linear = model.linear_part(block)
         predictions, scores = model.predictions(block, linear), model.scores(block, linear)
         gaps = np.isnan(predictions)
-        counts += _Counts(len(block), int(gaps.sum()), block.filled, scores, Keyed(block.unseen))
+        counts += _Counts(
+            len(block), int(gaps.sum()), int(np.isinf(predictions).sum()), block.filled, scores, Keyed(block.unseen)
+        )
         yield finish(
             {name: plain(values) for name, values in block.carried.items()}
             | {PREDICTION: pa.array(predictions, mask=gaps)}

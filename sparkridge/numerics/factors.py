@@ -13,7 +13,7 @@ EPSILON = float(np.finfo(float).eps)
 SINGULAR = 1e-12
 # The same where part of a factor comes from sums of products, and for a pivot of those sums themselves.
 SINGULAR_WITH_SUMS, SMALLEST_PIVOT = 1e-10, 1e-11
-DAMPINGS = (1e-10, 1e-7, 1e-4)  # As shares of the mean diagonal.
+DAMPINGS = (1e-10, 1e-7, 1e-4, 0.1)  # As shares of the mean diagonal.
 LITTLE_LEFT = 1e-5  # Of a column's squared length.
 
 
@@ -86,14 +86,17 @@ def with_indicators(factor: Matrix, cross: Matrix, pairs: Matrix) -> tuple[Matri
 
 def damped_root(hessian: Matrix) -> Matrix:
     """The upper Cholesky factor, with just enough added to the diagonal that flat directions have one."""
-    size = float(hessian.diagonal().mean()) or 1.0
+    diagonal = hessian.diagonal()
+    size = float(diagonal.mean()) or 1.0
+    # Alike for all columns, which leads to the shortest solution, unless it would swamp one.
+    sizes = np.where(diagonal > 0, np.minimum(size, 1e4 * diagonal), size)
     for damping in DAMPINGS:
         damped = hessian.copy()
-        damped.flat[:: len(damped) + 1] += damping * size
+        damped.flat[:: len(damped) + 1] += damping * sizes
         root, failure = lapack.dpotrf(damped.T, overwrite_a=True)
         if not failure:
             return root
-    return np.eye(len(hessian)) * size**0.5
+    return np.diag(sizes**0.5)
 
 
 def solve_gram(gram: Matrix, right_sides: Matrix) -> Matrix:

@@ -247,7 +247,8 @@ class Tweedie(Loss):
         return 2 * np.maximum(mean_loss, 0)
 
     def more_metrics(self, scores: Scores) -> dict[str, Any]:
-        explained = 1 - scores.loss / scores.baseline_loss if scores.baseline_loss > 0 else None
+        rounding = 1e-13 * scores.weight * scores.label_mean ** (2 - self.power)
+        explained = 1 - scores.loss / scores.baseline_loss if scores.baseline_loss > rounding else None
         return {"d2": explained} | scores.histogram.calibration()
 
     def histogram(self, linear: Vector, offset: Any, t: Vector, weights: Vector) -> Histogram:

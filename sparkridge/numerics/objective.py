@@ -89,20 +89,24 @@ class Coordinates:
         in_v = self.basis.directions.T @ in_w if self.basis else in_w
         return in_v.copy() if self.intercept_unit is None else np.append(in_v, self.intercept_unit * in_b)
 
-    def hessian(self, gram: Matrix, added: Vector | float) -> Matrix:
-        """In v, without a basis, from the Hessian in (b, w) and what is `added` to its diagonal in w."""
-        width, mixed = len(self.anchor), gram[0, 1:] - gram[0, 0] * self.anchor
-        both = np.stack([self.anchor, gram[0, 1:]])
-        hessian = np.empty((self.size, self.size))
-        hessian[:width, :width] = gram[1:, 1:] - both.T @ np.stack([mixed, self.anchor])
+    def hessian(self, gram: Matrix, added: Vector | float) -> tuple[Matrix, Vector]:
+        """In v, without a basis, from the Hessian in (b, w) and what is `added` to its diagonal in w.
+
+        It is given for an intercept that has `shear` . v added, which frees it of the rest. Returns both.
+        """
+        width, hessian = len(self.anchor), np.zeros((self.size, self.size))
+        means = gram[0, 1:] / (gram[0, 0] or 1)
+        hessian[:width, :width] = gram[1:, 1:] - np.outer(gram[0, 1:], means)
         hessian[range(width), range(width)] += added
-        units = np.broadcast_to(self.unit, width)
-        if self.intercept_unit is not None:
-            hessian[-1] = hessian[:, -1] = np.append(mixed, gram[0, 0])
+        units, shear = np.broadcast_to(self.unit, width), np.zeros(self.size)
+        if self.intercept_unit is None:
+            hessian += gram[0, 0] * np.outer(means - self.anchor, means - self.anchor)
+        else:
+            hessian[-1, -1], shear[:-1] = gram[0, 0], (means - self.anchor) * units / self.intercept_unit
             units = np.append(units, self.intercept_unit)
         hessian *= units
         hessian *= units[:, None]
-        return hessian
+        return hessian, shear
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +125,7 @@ class Objective:
         weights = penalty.reg_param * penalty.l1_ratio * penalty.scale * np.asarray(coordinates.unit)
         return np.pad(weights, (0, coordinates.size - len(weights)))
 
-    def hessian(self, gram: Matrix) -> Matrix:
+    def hessian(self, gram: Matrix) -> tuple[Matrix, Vector]:
         """`gram` is the mean of the products of [1 X] with itself, under the loss's curvature."""
         return self.coordinates.hessian(gram, self.penalty.curvature)
 

@@ -48,3 +48,19 @@ class Kinked:
         if s @ y > 1e-8 * (s @ expected) > 0:
             both = np.stack([y, expected])
             self.hessian += (both.T / [s @ y, -s @ expected]) @ both
+
+
+@dataclass
+class Sheared:
+    """One of those, for an intercept that has `shear` . w added. That keeps the digits of a column with a wild cell."""
+
+    inner: Smooth | Kinked
+    shear: Vector
+
+    def step(self, w: Vector, gradient: Vector) -> Vector:
+        p = self.inner.step(w, gradient - self.shear * gradient[-1])
+        p[-1] -= self.shear @ p
+        return p
+
+    def learn(self, s: Vector, y: Vector) -> None:
+        self.inner.learn(np.append(s[:-1], s[-1] + self.shear @ s), y - self.shear * y[-1])

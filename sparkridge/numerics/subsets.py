@@ -49,12 +49,12 @@ class Draw:
 
 @dataclass(frozen=True)
 class Dealt:
-    """Each key has been dealt to a group."""
+    """Each key has been dealt to a fold, or to a part of a split."""
 
-    group_of_key: bytes = field(repr=False)
+    part_of_key: bytes = field(repr=False)
 
     def groups(self, positions: Indices, keys: Any) -> Indices:
-        return np.frombuffer(self.group_of_key, np.uint8).take(keys, mode="clip")
+        return np.frombuffer(self.part_of_key, np.uint8).take(keys, mode="clip")
 
 
 @dataclass(frozen=True)

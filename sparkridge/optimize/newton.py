@@ -9,6 +9,7 @@ from sparkridge.optimize.driver import Known, Optimizer, Probe, Vector
 from sparkridge.optimize.methods import backtrack, kink, least_subgradient
 
 SLOW = 0.1  # An iteration that leaves more than this share of the way.
+MANY_RENEWALS = 20
 
 
 class Quadratic(Protocol):
@@ -27,10 +28,12 @@ class Curvature:
     quadratic: Quadratic | None = None
     is_wanted: bool = True
     age: int = 0  # The iterations since it was measured.
+    renewals: int = 0
     cost: float = np.inf  # Of the run's iterate, without the L1 part.
 
     def renew(self, quadratic: Quadratic) -> None:
-        self.quadratic, self.is_wanted, self.age = quadratic, False, 0
+        self.quadratic, self.is_wanted, self.age, self.renewals = quadratic, False, 0, self.renewals + 1
+        self.patience += self.renewals > MANY_RENEWALS  # New ones aren't helping, so BFGS gets longer to.
 
 
 def newton(

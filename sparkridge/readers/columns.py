@@ -15,7 +15,7 @@ from sparkridge.readers.instants import instants
 from sparkridge.readers.levels import MISSING_LEVEL, LevelCounts, spelled
 from sparkridge.readers.table import Chunk, Column, Doubt, Key, Layout, folded
 
-LARGEST_OFFSET = 100
+LARGEST_OFFSET = 50
 GROUP_BITS = 14
 
 
@@ -30,19 +30,21 @@ def read_labels(chunk: Chunk, layout: Layout, name: str) -> Any:
                 f"but the labels are {' and '.join(map(repr, layout.classes.levels or ()))}"
             )
         return np.where(is_gap, np.nan, codes)[indices]
-    t = read_numbers(chunk, layout, name).astype(float)
-    return t
+    return read_numbers(chunk, layout, name).astype(float)
 
 
-def require_allowed(chunk: Chunk, layout: Layout, t: Any, unusable: Mask) -> None:
-    """An amount that the loss can't judge, such as a cost of 0 under gamma loss, needn't stop its row's prediction."""
+def allowed_labels(chunk: Chunk, layout: Layout, t: Any, unusable: Mask, weight: Any) -> Any:
+    """An amount that the loss can't judge, such as a cost of 0 under gamma loss, stops only a row that trains."""
     loss = layout.loss
-    if layout.label and (others := ~(loss.allows(t) | np.isnan(t) | unusable)).any():
-        if loss.two_classes and layout.guessed:
-            raise Doubt(f"column {layout.label!r} holds labels other than 0 and 1")
-        if loss.two_classes or not layout.scoring:
-            refuse(chunk, layout.label, t, others, loss.label_rule)
-        t[others] = np.nan
+    if not (layout.label and (others := ~(loss.allows(t) | np.isnan(t) | unusable)).any()):
+        return t
+    if loss.two_classes and layout.guessed:
+        raise Doubt(f"column {layout.label!r} holds labels other than 0 and 1")
+    if layout.scoring and not loss.two_classes:
+        return np.where(others, np.nan, t)
+    counts = True if weight is None or loss.two_classes else weight > 0
+    refuse(chunk, layout.label, t, others & counts, loss.label_rule)
+    return np.where(others, 1.0, t)
 
 
 def read_offsets(chunk: Chunk, layout: Layout, name: str) -> Any:
@@ -66,13 +68,13 @@ def read_keys(chunk: Chunk, layout: Layout, key: Key) -> Any:
     values = read_arrow(chunk, key.name)
     if key.role == "group":
         return group_keys(values, key.name, layout.marks)
-    times = instants(values, layout.marks)[int(key.day_first)]
+    times = instants(values, layout.marks)[key.order]
     if len(rows := np.flatnonzero(np.isnan(times))):
         text = cells.as_text(cells.plain(values)).take(rows)
         for i in np.flatnonzero(~numerals.are_gaps(text))[:1]:
             raise SparkRidgeError(
                 f"{chunk.locate(int(rows[i]))}, column {key.name!r} holds {cells.quoted(text[i])}, "
-                "which is neither a number nor a date such as 2024-01-31"
+                "which is neither a number nor a date in the column's own order. Write dates as 2024-01-31"
             )
     return times
 
@@ -160,6 +162,8 @@ def refuse_gap(chunk: Chunk, layout: Layout, row: int, column: Column, index: in
     problem = (
         "is missing or not finite" if cell in (None, "") else f"holds {str(cell)[:40]!r}, which is not a finite number"
     )
+    if layout.key and name == layout.key.name:
+        problem = "is missing"
     if layout.exposure and name == layout.offset and cell not in (None, ""):
         problem = f"holds {str(cell)[:40]!r}, but an exposure must be above 0"
     remedy = f"{option('missing', 'drop')} to skip such rows"

@@ -10,6 +10,7 @@ from sparkridge.numerics.design import Design, entries, side_by_side, with_value
 from sparkridge.numerics.subsets import Indices
 from sparkridge.numerics.totals import RowSums, first_subtotal, totals_error
 from sparkridge.readers.columns import (
+    allowed_labels,
     read_arrow,
     read_codes,
     read_keys,
@@ -19,7 +20,6 @@ from sparkridge.readers.columns import (
     read_offsets,
     refuse,
     refuse_gap,
-    require_allowed,
 )
 from sparkridge.readers.table import Chunk, Column, Layout, Split
 
@@ -89,7 +89,7 @@ def decode(chunk: Chunk, layout: Layout, partition: int, positions: Indices, is_
         elif not layout.scoring:
             unusable[rows] = True
 
-    require_allowed(chunk, layout, t, unusable)
+    t = allowed_labels(chunk, layout, t, unusable, weight)
     codes, unseen = read_codes(chunk, layout)
     design = Design(x, codes, layout.indicators + layout.applied * len(layout.categories))
     carried = {name: read_arrow(chunk, name) for name in layout.carry}

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkridge.readers import cells
-from sparkridge.readers.numerals import Marks
+from sparkridge.readers.numerals import Marks, matches
 
+ORDERS = ("month", "day", "year")  # Which may come first in 01/02/03.
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH, _DAY = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?", r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -26,14 +27,14 @@ _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def instants(array: Any, marks: Marks) -> Any:
-    """Two rows: with 1/2/2024 read month first, and day first. A cell that can't be read that way is NaN."""
+    """A row for each of ORDERS. A cell that can't be read that way is NaN."""
     array = cells.plain(array)
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("ms"))
     if pa.types.is_timestamp(array.type):
-        return np.tile(cells.numbers(array.cast(pa.int64())) / _PER_SECOND[array.type.unit], (2, 1))
+        return np.tile(cells.numbers(array.cast(pa.int64())) / _PER_SECOND[array.type.unit], (len(ORDERS), 1))
     if cells.is_number(array.type):
-        return np.tile(cells.numbers(array).astype(float), (2, 1))
+        return np.tile(cells.numbers(array).astype(float), (len(ORDERS), 1))
     encoded = pc.dictionary_encode(cells.as_text(array).fill_null(""))
     return _from_text(encoded.dictionary, marks)[:, np.from_dlpack(encoded.indices)]
 
@@ -44,7 +45,11 @@ def _from_text(text: Any, marks: Marks) -> Any:
             return instants(pc.if_else(pc.equal(text, ""), None, text).cast(kind), marks)
         except pa.ArrowInvalid:
             continue
-    found, text = np.tile(cells.numbers(text, marks), (2, 1)), pc.ascii_lower(pc.utf8_trim_whitespace(text))
+    # 01.2024 and 06012024 are dates in disguise, which would sort wrongly as numbers.
+    found = np.tile(
+        np.where(matches(text, r"0\d+[.,]\d{4}|0\d{5}(\d\d)?"), np.nan, cells.numbers(text, marks)), (len(ORDERS), 1)
+    )
+    text = pc.ascii_lower(pc.utf8_trim_whitespace(text))
     for date in _DATES:
         if len(rows := np.flatnonzero(np.isnan(found).all(axis=0))):
             parts = pc.extract_regex(text.take(rows), rf"^{_WEEKDAY}{date}(?:[t ,]+{_CLOCK} ?{_ZONE})?$")
@@ -60,17 +65,18 @@ def _from_parts(parts: dict[str, Any]) -> Any:
         return cells.numbers(pc.equal(parts[name], word)) == 1
 
     year, month, day = number("year"), number("month", 1), number("day", 1)
-    year = year + np.select([year < 69, year < 100], [2000, 1900])  # As POSIX reads two digits.
     if "name" in parts:
         month = np.nan_to_num(cells.numbers(pc.index_in(parts["name"], pa.array(_MONTHS)))) + 1
     if "first" in parts:
-        month = np.stack([number("first"), number("second")])
-        day = month[::-1]
+        first, second, is_padded = number("first"), number("second"), matches(parts["first"], r"\d\d")
+        year, month, day = np.stack([[year, year, first], [first, second, second], [second, first, year * is_padded]])
+    year = year + np.select([year < 69, year < 100], [2000, 1900])  # As POSIX reads two digits.
     months = ((year - 1970) * 12 + month - 1).astype(int).astype("datetime64[M]")
     first, following = (
         start.astype("datetime64[D]").astype(int) for start in (months, months + np.timedelta64(1, "M"))
     )
     is_real = np.isfinite(cells.numbers(parts["year"])) & (month >= 1) & (month <= 12) & (day >= 1)
+    is_real &= (number("hour") <= 24) & (number("minute") < 60) & (number("seconds") < 61)
     hour = np.where(holds("half", ""), number("hour"), number("hour") % 12 + 12 * holds("half", "pm"))
     zone = (60 * number("zone_hour") + number("zone_minute")) * np.where(holds("sign", "-"), -1, 1)
     seconds = 86400 * (first + day - 1) + 60 * (60 * hour + number("minute") - zone) + number("seconds")

@@ -126,10 +126,9 @@ def _inputs(table: Table, options: Options, targets: dict[str, Column]) -> tuple
         names = _unasked(table) if is_dropped else [FEATURES, *select(table, options.categorical)]
     else:
         names = _unasked(table)
+    asked = {*named, *(find(table, key).name for key in options.features or () if not _is_pattern(table, key))}
     for role in targets.keys() - {"label", "weight"}:
-        require(
-            targets[role].name not in named, f"column {targets[role].name!r} can't be both a category and the {role}"
-        )
+        require(targets[role].name not in asked, f"column {targets[role].name!r} can't be both an input and the {role}")
     taken = {*select(table, options.drop), *(column.name for column in targets.values())}
     return [find(table, name) for name in dict.fromkeys(names + named) if name not in taken], set(named)
 

@@ -45,7 +45,7 @@ class Key(NamedTuple):
 
     name: str
     role: Literal["group", "time"]
-    day_first: bool = False
+    order: int = 0  # Of the numbers in a date such as 01/02/03, as an index into instants.ORDERS.
 
 
 @dataclass(frozen=True)

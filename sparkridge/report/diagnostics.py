@@ -20,7 +20,7 @@ def diagnostics_figure(report: Report, largest: Terms) -> Figure:
     wanted: dict[Any, Any] = {
         partial(_largest_terms, largest): largest.names,
         _validation_curve: "selection" in report,
-        _coefficient_path: kept.get("path"),
+        _coefficient_path: any(kept.get("path", ())),
         _terms_remaining: "nonzeros" in report.get("selection", {}),
         _roc: "auc" in report["training"],
         _calibration: "calibration" in report["training"],

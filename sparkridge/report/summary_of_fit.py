@@ -29,7 +29,8 @@ def counted(count: int, noun: str, ending: str = "s") -> str:
 def gaps_text(counts: Mapping[str, Any]) -> str:
     dropped, filled = counts.get("dropped_rows"), counts.get("filled_cells")
     notes = [
-        dropped and f"{counted(dropped, 'row')} dropped for missing cells",
+        dropped
+        and f"{counted(dropped, 'row')} dropped for missing cells{' or exposure' * bool(counts.get('exposure'))}",
         filled and f"{counted(filled, 'missing cell')} filled with means",
     ]
     return "".join(f"; {note}" for note in notes if note)

@@ -45,6 +45,10 @@ def predict_text(loss: str, report: dict[str, Any]) -> str:
         lines.append(table(metric_rows(loss, {counted(report["metrics"]["rows"], "labelled row"): report["metrics"]})))
     if report["empty_predictions"]:
         lines.append(f"{report['empty_predictions']:,} rows have missing cells, and so an empty prediction")
+    if report["infinite_predictions"]:
+        lines.append(
+            f"{report['infinite_predictions']:,} rows hold a number so large that their prediction is infinite"
+        )
     if report["filled_cells"]:
         lines.append(gaps_text(report)[2:])
     return "".join(f"{line}\n" for line in lines)

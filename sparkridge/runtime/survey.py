@@ -15,16 +15,25 @@ from sparkridge.readers.table import Layout
 from sparkridge.runtime.dataset import Dataset, T
 
 
-def survey(dataset: Dataset, names: Sequence[str], measure: Callable[[str, Any], T]) -> dict[str, T]:
-    """For each column, the sum of what `measure` makes of its name and its cells, block by block."""
-    layout = Layout(carry=tuple(names), scoring=True)
-    return dataset.read_as(layout).aggregate(partial(_measured, measure), merge_dicts)
+def survey(
+    dataset: Dataset, names: Sequence[str], measure: Callable[[str, Any], T], only_usable: bool = False
+) -> dict[str, T]:
+    """For each column, the sum of what `measure` makes of its name and its cells, block by block.
+
+    A usable row has a label, any offset, and a weight above 0.
+    """
+    beside = replace(dataset.layout, features=(), categorical=(), categories=(), key=None, missing="drop")
+    layout = replace(beside if only_usable else Layout(), carry=tuple(names), scoring=True)
+    return dataset.read_as(layout).aggregate(partial(_measured, measure, only_usable), merge_dicts)
 
 
-def _measured(measure: Callable[[str, Any], T], blocks: Iterator[Block]) -> dict[str, T]:
+def _measured(measure: Callable[[str, Any], T], only_usable: bool, blocks: Iterator[Block]) -> dict[str, T]:
     totals: dict[str, T] = {}
     for block in blocks:
-        totals = merge_dicts(totals, {name: measure(name, values) for name, values in block.carried.items()})
+        columns = block.carried
+        if only_usable and not (usable := np.isfinite(block.with_offset(block.t)) & (block.weights > 0)).all():
+            columns = {name: cells.plain(values).filter(usable) for name, values in columns.items()}
+        totals = merge_dicts(totals, {name: measure(name, values) for name, values in columns.items()})
     return totals
 
 

@@ -28,9 +28,9 @@ def _effects(setup: Setup, solution: Solution) -> Vector:
 
 
 def _largest(setup: Setup, solution: Solution) -> Indices:
-    sizes = abs(_effects(setup, solution))
+    sizes, keeps_zeros = abs(_effects(setup, solution)), not (setup.engine.layout.categories or setup.options.l1_ratio)
     least = np.partition(sizes, -LARGEST_SHOWN)[-LARGEST_SHOWN] if len(sizes) > LARGEST_SHOWN else 0
-    candidates = np.flatnonzero(sizes >= least)  # Sorting millions of coefficients would take seconds.
+    candidates = np.flatnonzero((sizes >= least) & ((sizes > 0) | keeps_zeros))  # Sorting millions takes seconds.
     return candidates[np.argsort(-sizes[candidates], kind="stable")[:LARGEST_SHOWN]]
 
 
@@ -114,7 +114,6 @@ def final_model(
                     per_sd=effect,
                 )
                 for column, effect in zip(columns, effects, strict=True)
-                if effect or not (layout.categories or options.l1_ratio)
             ],
         )
     )
@@ -132,7 +131,8 @@ def diagnostics(setup: Setup, solution: Solution, reg_param: float, selection: S
         if not holdout.test:
             pairs = zip(setup.trials, selection.solutions, strict=True)
             judged = [(trial.held_out.rows, setup.model(own, trial.held_out, reg_param)) for trial, own in pairs]
-    if setup.engine.loss.two_classes:
+    loss, tally = setup.engine.loss, setup.engine.tally
+    if loss.two_classes or (loss.no_baseline and 2 * tally.zeros > tally.rows):  # The deciles tell more.
         return {"path": path}
     sample = sample_predictions(judged, replace(setup.dataset, layout=setup.engine.layout))
     return {"path": path, "rows": "held-out" if selection or holdout.test else "training"} | sample

@@ -142,7 +142,7 @@ def _warn_unless_converged(model: Model) -> None:
 def _select_and_refit(setup: Setup) -> Model:
     options = setup.options
     selection = choose_lambda(setup) if options.selects else None
-    reg_param, start = (selection.reg_param, selection.solutions[0]) if selection else (options.reg_param[0], None)
+    reg_param, start = (selection.reg_param, selection.start) if selection else (options.reg_param[0], None)
     (solution,) = solve([Job(setup.final, reg_param, start)], options)
     solution, inference = examine(setup.final, reg_param, solution, options)
     model = findings.final_model(setup, solution, reg_param, inference, not selection or selection.converged)

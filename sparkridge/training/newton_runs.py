@@ -1,7 +1,7 @@
 """Run Newton's method for many folds and lambdas, which share their passes and their Hessians."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress, pairwise
@@ -12,7 +12,7 @@ from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.factors import damped_root
 from sparkridge.numerics.objective import Objective, evaluate
-from sparkridge.numerics.quadratics import Kinked, Smooth
+from sparkridge.numerics.quadratics import Kinked, Sheared, Smooth
 from sparkridge.numerics.sums import Candidates, LossSums
 from sparkridge.optimize.driver import Evaluation, History, Run, Vector, lock_step
 from sparkridge.optimize.newton import Curvature, newton
@@ -21,7 +21,8 @@ from sparkridge.training.problem import Problem
 # An unpenalized fit goes on until Newton's step moves margins by less than this, whatever its tolerance: only then
 # can a term that separates be told from one that is merely large.
 SETTLED_MARGINS, FINEST = 3e-7, 1e-9
-SHARED = 2  # So many Hessians serve all folds.
+LENT_HESSIANS = 2  # So many serve all the folds of a call, before each measures its own.
+OWN_PATIENCE = 3  # Which costs so many times more.
 
 
 @dataclass(eq=False)
@@ -30,13 +31,23 @@ class _Member:
     objective: Objective
     curvature: Curvature
 
-    def renew(self, gram: Matrix, root_of: Callable[[float], Matrix] | None = None) -> None:
-        objective = self.objective
-        if objective.l1 is not None:
-            self.curvature.renew(Kinked(objective.hessian(gram), objective.l1))
+
+def _renew(members: Iterable[_Member], owner: Problem) -> None:
+    """From the owner's Hessian. Runs with one lambda share its factor."""
+
+    @cache
+    def factored(reg_param: float) -> tuple[Matrix, Vector]:
+        hessian, shear = owner.objective_as_fold(reg_param).hessian(owner.gram)
+        return damped_root(hessian), shear
+
+    for member in members:
+        objective = member.objective
+        if objective.l1 is None:
+            root, shear = factored(objective.penalty.reg_param)
+            member.curvature.renew(Sheared(Smooth(root), shear))
         else:
-            root = root_of(objective.penalty.reg_param) if root_of else damped_root(objective.hessian(gram))
-            self.curvature.renew(Smooth(root))
+            hessian, shear = objective.hessian(owner.gram)
+            member.curvature.renew(Sheared(Kinked(hessian, objective.l1), shear))
 
 
 def _patience(engine: BlockEngine) -> int:
@@ -54,12 +65,12 @@ def newton_runs(
     tolerance: float,
     iterations: int,
 ) -> list[Run]:
-    whole, patience, runs = problems[0].whole or problems[0], _patience(engine), []
+    patience, runs = _patience(engine), []
     members = {
         one: _Member(problem, one, Curvature(patience)) for problem, one in zip(problems, objectives, strict=True)
     }
-    if whole.gram is not None:
-        _share(whole, members.values())
+    for lender in {problem.lender for problem in problems if problem.lender.gram is not None}:
+        _renew((member for member in members.values() if member.problem.lender is lender), lender)
     for member, v in zip(members.values(), starts, strict=True):
         objective, enough = member.objective, tolerance * member.objective.reach
         asked = enough if objective.penalty.reg_param else min(enough, FINEST * objective.reach)
@@ -67,15 +78,8 @@ def newton_runs(
         trusted = enough if member.problem.whole else 0.0  # A fold's fit only helps to choose lambda.
         optimizer = newton(v, iterations, member.curvature, strictness, objective.l1, trusted)
         runs.append(Run(optimizer, objective, History.until(enough)))
-    lock_step(runs, _Passes(engine, whole, members).evaluate)
+    lock_step(runs, _Passes(engine, members).evaluate)
     return runs
-
-
-def _share(whole: Problem, members: Iterable[_Member]) -> None:
-    """A fold may borrow the whole's Hessian, since that changes the route and not the solution."""
-    root_of = cache(lambda reg_param: damped_root(whole.objective(reg_param).hessian(whole.gram)))
-    for member in members:
-        member.renew(whole.gram, root_of)
 
 
 def _distinct(candidates: Candidates) -> tuple[Candidates, list[int]]:
@@ -92,15 +96,14 @@ class _Passes:
     """A pass also measures the curvature where it is wanted: at first once for all folds, and later for each."""
 
     engine: BlockEngine
-    whole: Problem
     members: dict[Objective, _Member]
-    shared: int = 0
+    lent: int = 0
 
     def evaluate(self, objectives: list[Objective], vs: list[Vector]) -> list[Evaluation | None]:
         members, wanting = [self.members[objective] for objective in objectives], defaultdict(list)
         for i, member in enumerate(members):
             if member.curvature.is_wanted:
-                wanting[self.whole if self.shared < SHARED else member.problem].append(i)
+                wanting[member.problem.lender if self.lent < LENT_HESSIANS else member.problem].append(i)
         measured = {group[len(group) // 2]: problem for problem, group in wanting.items()}
         grams: list[Matrix] = []
 
@@ -115,15 +118,12 @@ class _Passes:
         answers = evaluate(sums_at, objectives, vs)
         for (i, problem), gram in zip(measured.items(), grams, strict=True):
             cost, before = (answers[i] or [np.inf])[0], members[i].curvature.cost
-            if cost > before + 0.01 * abs(before):  # The line search will turn back from that point.
-                continue
-            askers, mean = [members[j] for j in wanting[problem]], gram / problem.moments.weight
-            if problem is self.whole:
-                self.shared, problem.gram = self.shared + 1, mean
-                _share(problem, askers)
-                for member in self.members.values() if self.shared == SHARED else ():
-                    member.curvature.patience *= 3 if member.problem.whole else 1  # Each fold's own costs far more.
-            else:
-                for member in askers:
-                    member.renew(mean)
+            if cost <= before + 0.01 * abs(before):  # Otherwise the line search will turn back from that point.
+                problem.gram = gram / problem.moments.weight
+                _renew((members[j] for j in wanting[problem]), problem)
+        if measured:
+            self.lent += 1
+        if measured and self.lent == LENT_HESSIANS:
+            for member in members:
+                member.curvature.patience *= OWN_PATIENCE if member.problem.whole else 1
         return answers

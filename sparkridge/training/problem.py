@@ -17,6 +17,7 @@ from sparkridge.optimize.driver import Vector
 OVERSAMPLING, SUBSPACE_PASSES = 10, 5
 # Whitening a direction with less curvature than this would only amplify rounding.
 FLATTEST = 1e-8
+ALIKE = 100  # Variances within this factor.
 
 
 def _reciprocal_root(values: Vector) -> Vector:
@@ -34,7 +35,7 @@ class Problem:
     seed: int = 0
     whole: "Problem | None" = None  # The problem that this is a fold of.
     l1_ratio: float = 0.0
-    gram: Matrix | None = None  # Of [1 X], under the curvature that Newton's method last measured for all folds.
+    gram: Matrix | None = None  # Of [1 X], under the curvature that Newton's method last measured on it.
 
     @cached_property
     def moments(self) -> Moments:
@@ -92,13 +93,21 @@ class Problem:
             unit = is_free * unit[is_free].min(initial=np.inf).clip(max=1e150)
         return Objective(self.view, penalty, replace(coordinates, unit=unit), self._reach())
 
-    def objective_as_fold(self, reg_param: float) -> Objective:
-        """In the whole's units, so that a matrix made for the whole suits it too."""
-        objective = self.objective(reg_param)
+    @cached_property
+    def lender(self) -> "Problem":
+        """The problem whose matrices a solver may use: the whole, unless this fold lacks a row that dominates it."""
         if not self.whole or self.directions:
+            return self
+        own, whole = self.spread()[:-1], self.whole.spread()[:-1]
+        return self.whole if (whole <= ALIKE * own)[own > 0].all() else self
+
+    def objective_as_fold(self, reg_param: float) -> Objective:
+        """In the lender's units, so that its matrices suit."""
+        objective = self.objective(reg_param)
+        if self.lender is self:
             return objective
-        own, whole = objective.coordinates.unit, self.whole.objective(reg_param).coordinates.unit
-        unit = np.where((own == 0) | (whole == 0), own, whole)
+        own, lent = objective.coordinates.unit, self.lender.objective(reg_param).coordinates.unit
+        unit = np.where((own == 0) | (lent == 0), own, lent)
         return replace(objective, coordinates=replace(objective.coordinates, unit=unit))
 
     @cached_property
@@ -107,6 +116,9 @@ class Problem:
         start = Objective(self.view, Penalty(), replace(self.unscaled(), base=self.objective(1.0).coordinates.base))
         ((_, gradient),) = filter(None, self.engine.evaluate([start], [np.zeros(self.engine.width)]))
         varied = (self.spread()[:-1] > 0) & (self.scale > 0)
+        varied &= abs(gradient) > 1e-9 * self._reach() * np.sqrt(
+            self.curvature * self.spread()[:-1]
+        )  # Or it is rounding.
         return float(abs(gradient[varied] / self.scale[varied]).max(initial=0) / self.l1_ratio)
 
     def preconditioner(self, reg_param: float) -> Basis | None:

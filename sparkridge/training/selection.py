@@ -32,6 +32,7 @@ class Selection:
     losses: dict[float, float]  # The mean held-out loss of each lambda that was tried.
     by_trial: dict[float, Vector]  # The summed loss on each held-out set.
     nonzeros: dict[float, float] = field(default_factory=dict)  # The mean count of coefficients that aren't 0.
+    start: Solution | None = None  # For the final fit: that of a training set which is like the whole.
     converged: bool = True  # Whether every fit that could have changed the choice did.
     wild_cells: dict[int, int] = field(default_factory=dict)  # Rows that had no say: their positions, and columns.
     tame_losses: dict[float, float] = field(default_factory=dict)  # Without those.
@@ -145,6 +146,7 @@ def _select(
         may_end = engine.width > NARROW or (options.l1_ratio and engine.takes_passes)
         if options.reg_param is None and (stalled or (may_end and _overfits(best.losses, baseline, problems[0]))):
             break
+    best.start = next((own for own, one in zip(best.solutions, problems, strict=True) if one.lender is one.whole), None)
     # A fit that stalled may have lost only because it stalled, unless larger lambdas had begun to overfit.
     before = {value: loss for value, loss in best.losses.items() if value > max(stalled, default=0)}
     best.converged = not stalled or (best.reg_param in before and _overfits(before, baseline, problems[0]))

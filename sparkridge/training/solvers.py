@@ -141,7 +141,7 @@ def _exact(method: str, engine: Engine, jobs: Sequence[Job], options: Options) -
     for job in jobs:
         objective = job.problem.objective(job.reg_param)
         # An L1 penalty has its kinks along the coefficients' own axes.
-        if objective.l1 is None and (basis := preconditioner(job.problem.whole or job.problem, job.reg_param)):
+        if objective.l1 is None and (basis := preconditioner(job.problem.lender, job.reg_param)):
             objective = job.problem.objective_as_fold(job.reg_param)
             objective = replace(objective, coordinates=replace(objective.coordinates, basis=basis))
         runs.append(exact_run(method, options.tolerance, options.iterations, objective, _start(job, objective)))

@@ -34,11 +34,14 @@ class Suspects(NamedTuple):
 
 def suspects(problem: Problem, whole: Problem, held_out: View, dense_columns: Indices) -> Suspects:
     """From the moments alone, so that clean data costs no pass."""
-    tally, all_rows, numeric = whole.engine.tally, whole.moments, slice(whole.engine.numeric)
+    engine, tally, all_rows = whole.engine, whole.engine.tally, whole.moments
+    numeric = slice(int(engine.active[: engine.layout.width].sum()))  # Products have heavy tails by nature.
     weight, mean, variance = problem.moments.weight, problem.moments.mean[numeric], problem.moments.variance[numeric]
     added = all_rows.variance[numeric] + (all_rows.mean[numeric] - mean) ** 2 - variance
     is_sparse = np.ones(len(mean), bool)
-    is_sparse[dense_columns] = False
+    is_sparse[dense_columns[dense_columns < len(mean)]] = False
+    share = (all_rows.mean + engine.origin)[numeric]
+    added[np.isclose(all_rows.variance[numeric], share * (1 - share), rtol=1e-9, atol=0)] = 0  # Flags of 0 and 1.
     if is_sparse.any():  # Any value is far from a rare feature's zeros, so there the data's non-zeros are the measure.
         per_row = max(tally.nonzeros / tally.fitted_rows - len(dense_columns), 1 / tally.fitted_rows)
         variance = np.maximum(variance, is_sparse * np.sum(variance + mean**2, where=is_sparse) / per_row)
