@@ -4,15 +4,32 @@ BIN := $(CURDIR)/.venv/bin
 RUN := PATH="$(BIN):$$PATH" SPARK_LOCAL_IP=127.0.0.1
 WEED := $(CURDIR)/.venv/seaweedfs/bin/weed
 SUBMISSION := linear_regression.py train_linear_regression.py plot_convergence.py sparkridge data \
-	readme.txt requirements.txt
+	readme.txt requirements.txt requirements
 
-.PHONY: run test test-cluster test-s3 lint check-install bench submission java
+REQUIREMENTS := requirements.txt $(wildcard requirements/*.txt)
+CLIENT := $(CURDIR)/.venv/client
+SPARK ?= 3.5
+OLDER := $(CURDIR)/.venv/spark-$(SPARK)
+
+.PHONY: run test test-slow test-connect test-older test-cluster test-s3 lint check-install bench submission java
 
 run: .venv/installed
 	$(RUN) spark-submit train_linear_regression.py $(ARGS)
 
 test: .venv/installed
-	$(RUN) pytest $(ARGS)
+	$(RUN) pytest -n 2 $(ARGS)
+
+test-slow: .venv/installed
+	$(RUN) pytest -n 2 -m slow $(ARGS)
+
+# The server comes from .venv. The tests have only pyspark-client, and no Java on their path.
+test-connect: .venv/installed $(CLIENT)/installed
+	$(CLIENT)/bin/pytest -m 'not classic and not s3 and not cluster' --connect=$(BIN) $(ARGS)
+
+# For another version, add SPARK=4.0.
+test-older: $(OLDER)/installed
+	$(OLDER)/bin/pytest -n 2 -m 'not s3 and not cluster and not connect' tests/test_ml.py tests/test_spark.py tests/test_frames.py \
+		tests/test_folder.py tests/test_script.py::test_the_reviews_optimum $(ARGS)
 
 test-cluster: .venv/installed
 	$(RUN) pytest -m cluster tests/test_cluster.py $(ARGS)
@@ -48,7 +65,18 @@ $(WEED): | .venv/installed
 	@command -v micromamba >/dev/null || { echo "micromamba is needed, to install SeaweedFS from conda-forge"; exit 1; }
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/seaweedfs --channel conda-forge seaweedfs
 
-.venv/installed: requirements.txt | java
+$(CLIENT)/installed: $(REQUIREMENTS) | .venv/installed
+	$(PYTHON) -m venv $(CLIENT)
+	$(CLIENT)/bin/pip install --quiet -r requirements/core.txt -r requirements/tests.txt \
+		pyspark-client==$$($(BIN)/python -c 'import pyspark; print(pyspark.__version__)')
+	touch $@
+
+$(OLDER)/installed: $(REQUIREMENTS) | .venv/installed
+	$(PYTHON) -m venv $(OLDER)
+	$(OLDER)/bin/pip install --quiet -r requirements.txt 'pyspark==$(SPARK).*'
+	touch $@
+
+.venv/installed: $(REQUIREMENTS) | java
 	$(PYTHON) -m venv .venv
 	$(RUN) pip install --quiet -r requirements.txt
 	touch $@

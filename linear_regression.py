@@ -8,7 +8,6 @@ from collections import deque
 from typing import Any, Self
 
 import numpy as np
-from pyspark import RDD
 
 from sparkridge.assignment.guards import check_model, check_points, on_executors
 from sparkridge.assignment.runs import training
@@ -16,7 +15,8 @@ from sparkridge.assignment.training_set import FastPoints, MiniBatches, Training
 from sparkridge.optimize.driver import Vector
 from sparkridge.optimize.two_loop import Pairs, remember, two_loop_recursion
 from sparkridge.readers.points import features_and_label
-from sparkridge.runtime.spark_jobs import cached
+from sparkridge.runtime.classic import RDD
+from sparkridge.runtime.cluster import cached
 
 
 def add(left: tuple[float, Vector, int], right: tuple[float, Vector, int]) -> tuple[float, Vector, int]:

@@ -17,6 +17,12 @@ from sparkridge.numerics.subsets import Folds
 REPEATS = 3
 # A side that takes longer than this is timed once, since warming up no longer matters.
 SLOW_SECONDS = 25
+SETTINGS: dict[str, Any] = {
+    "spark.driver.memory": "10g",
+    "spark.log.level": "OFF",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+}
 _LOSSES = {
     "squared": lambda margin, t: (margin - t) ** 2 / 2,
     "logistic": lambda margin, t: np.logaddexp(0, margin) - t * margin,
@@ -86,13 +92,17 @@ def same_folds(rows: int) -> Any:
 
 
 @cache
+def connect_session() -> SparkSession:
+    """Connect's client, of a server with the same settings in this process's JVM. Use one kind in a process."""
+    builder = SparkSession.builder.remote("local[*]").config("spark.connect.grpc.binding.address", "127.0.0.1")
+    return builder.config(map=SETTINGS).getOrCreate()
+
+
+@cache
 def session() -> SparkSession:
     """The warm session that both sides share. Its tasks fill the cores, so BLAS in the JVM gets one thread."""
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    settings = {"driver.memory": "10g", "log.level": "OFF", "ui.enabled": "false", "ui.showConsoleProgress": "false"}
-    spark = (
-        SparkSession.builder.master("local[*]").config(map={f"spark.{k}": v for k, v in settings.items()}).getOrCreate()
-    )
+    spark = SparkSession.builder.master("local[*]").config(map=SETTINGS).getOrCreate()
     del os.environ["OPENBLAS_NUM_THREADS"]
     jvm: Any = spark._jvm
     print("Spark ML's BLAS:", jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName(), flush=True)

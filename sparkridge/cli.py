@@ -101,7 +101,12 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
 def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("data", metavar="DATA")
-    parser.add_argument("--out", required=True, metavar="FILE", help="a .csv, .tsv or .parquet file")
+    parser.add_argument(
+        "--out",
+        required=True,
+        metavar="FILE | FOLDER/",
+        help="a .csv, .tsv or .parquet file, or a folder for Parquet parts",
+    )
     add_column_list(parser, "--keep", "columns to carry through")
     parser.add_argument("--label", metavar="COLUMN", help="the labels, if named otherwise than in training")
     parser.add_argument(
@@ -134,7 +139,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--json", action="store_true", default=False, help="print the report as JSON")
         command.set_defaults(run=run)
     for command in (fit, predict):
-        command.add_argument("--master", metavar="URL", help="run on Spark, such as 'local[*]' or yarn")
+        command.add_argument("--master", metavar="URL", help="run on Spark, such as 'local[*]', yarn or sc://HOST:PORT")
     return parser
 
 
@@ -163,10 +168,10 @@ def _fit(data: str, out: str, figure: str | None, **options: Any) -> tuple[Mappi
 def _predict(model: str, data: str, out: str, **options: Any) -> tuple[Mapping[str, Any], str]:
     from sparkridge.model import load
     from sparkridge.model.applying import open_matched
-    from sparkridge.model.writing import write_predictions
+    from sparkridge.model.predictions import write_predictions
     from sparkridge.report.terminal import predict_text
 
-    check_outputs([out], [data, model])
+    check_outputs([out], [data, model], may_be_folders=True)
     fitted = load(model)
     with open_matched(data, fitted.layout, fitted.unnamed_columns, Applying(progress=True, **options)) as dataset:
         report = write_predictions(fitted, dataset, out)

@@ -22,23 +22,30 @@ def in_folder(folder: PathLike, name: str) -> str:
     return os.path.join(path, name) + mark + settings
 
 
-def _target(name: PathLike) -> Location:
+def names_a_folder(name: PathLike) -> bool:
+    return Location.of(name).path.endswith("/")
+
+
+def _target(name: PathLike, may_be_folder: bool = False) -> Location:
     """Where a file is to be written, or an error if none can be."""
     place, refusal = Location.of(name), f"cannot write {shown(name)}"
     require(
         place.in_cloud or not place.scheme,
         f"{refusal}: outputs go to a local file, or to an s3:, gs: or abfs: URI",
     )
-    require(os.path.basename(place.path) not in ("", ".", ".."), f"{refusal}: it names a folder; add a file's name")
+    if may_be_folder and names_a_folder(name):
+        return place._replace(path=place.path.rstrip("/") if place.in_cloud else os.path.realpath(place.path))
+    advice = "add a file's name" + ", or end it with / for parts" * may_be_folder
+    require(os.path.basename(place.path) not in ("", ".", ".."), f"{refusal}: it names a folder; {advice}")
     if place.in_cloud:
-        with _cloud_errors(name):
+        with writing(name):
             filesystem, bucket = place.cloud_filesystem()
             require(
                 filesystem.get_file_info(bucket + place.path).type.name != "Directory", f"{refusal}: it is a folder"
             )
         return place
     target = Path(place.path).resolve()
-    require(not target.is_dir(), f"{refusal}: it is a folder; add a file's name")
+    require(not target.is_dir(), f"{refusal}: it is a folder; {advice}")
     is_stream = place.path.startswith(("/dev/std", "/dev/fd/", "/proc/"))
     require(not is_stream and (not target.exists() or target.is_file()), f"{refusal}: it is not a regular file")
     folder = next(parent for parent in target.parents if parent.exists())
@@ -47,13 +54,15 @@ def _target(name: PathLike) -> Location:
 
 
 @contextmanager
-def _cloud_errors(name: PathLike) -> Iterator[None]:
+def writing(name: PathLike) -> Iterator[None]:
     import pyarrow as pa
 
     try:
         yield
     except (OSError, pa.ArrowException) as error:
-        raise SparkRidgeError(f"cannot write {shown(name)}: {shown(str(error))}") from None
+        raise SparkRidgeError(
+            f"cannot write {shown(name)}: {getattr(error, 'strerror', None) or shown(str(error))}"
+        ) from None
 
 
 @contextmanager
@@ -86,7 +95,7 @@ def _uploaded(place: Location, name: PathLike) -> Iterator[Path]:
 
     with tempfile.TemporaryDirectory(prefix="sparkridge-") as folder:
         yield (scratch := Path(folder, "output"))
-        with _cloud_errors(name):
+        with writing(name):
             filesystem, bucket = place.cloud_filesystem()
             copy_files(str(scratch), bucket + place.path, destination_filesystem=filesystem)
 
@@ -95,22 +104,28 @@ def remove(name: PathLike) -> None:
     place = _target(name)
     if not place.in_cloud:
         return Path(Location.of(name).path).unlink(missing_ok=True)
-    with _cloud_errors(name):
+    with writing(name):
         filesystem, bucket = place.cloud_filesystem()
         if filesystem.get_file_info(bucket + place.path).is_file:
             filesystem.delete_file(bucket + place.path)
 
 
-def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+def check_outputs(
+    outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None], may_be_folders: bool = False
+) -> None:
     """Refuse, before any work, an output that can't be written or that would land on an input."""
     sources = [(name, place) for name in inputs if name for place in _spellings(Location.of(name))]
     taken = set()
     for output in (name for name in outputs if name is not None):
-        target = _target(output)
+        target = _target(output, may_be_folders)
         require(target not in taken, f"{shown(output)} is named for two outputs")
         taken.add(target)
         for name, source in sources:
-            require(not _within(target, source), f"{shown(output)} would overwrite or join the input {shown(name)}")
+            holds_it = names_a_folder(output) and _within(source, target._replace(path=glob.escape(target.path)))
+            require(
+                not (holds_it or _within(target, source)),
+                f"{shown(output)} would overwrite or join the input {shown(name)}",
+            )
 
 
 def _spellings(place: Location) -> list[Location]:

@@ -9,6 +9,10 @@ trap 'rm -rf "$scratch"' EXIT
 git clone --quiet "$checkout" "$scratch/source"
 pip wheel --quiet --no-deps --wheel-dir "$scratch" "$scratch/source"
 cd "$scratch"
+python -m zipfile -e sparkridge-*.whl unpacked
+if grep -E '^Requires-Dist: (pytest|hypothesis|pypdf|polars|statsmodels)' unpacked/*.dist-info/METADATA; then
+    exit 1
+fi
 for origin in "git+file://$checkout" "$scratch"/sparkridge-*.whl; do
     rm -rf site
     pip install --quiet --no-deps --target site "$origin"

@@ -108,8 +108,8 @@ def run(*command, **options):
     return subprocess.run([str(part) for part in command], capture_output=True, text=True, timeout=240, **options)
 
 
-def run_python(*arguments, **options):
-    return run(sys.executable, *arguments, env=os.environ | {"PYTHONPATH": str(ROOT)}, **options)
+def run_python(*arguments, environment=(), **options):
+    return run(sys.executable, *arguments, env=os.environ | {"PYTHONPATH": str(ROOT)} | dict(environment), **options)
 
 
 POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2}

@@ -168,6 +168,7 @@ def notes_table(notes, problem):
     notes=st.lists(st.text('a1 ,"\n\x1e', max_size=12).map("a{}".format), min_size=1, max_size=9),
     cut=st.integers(500, 9000),
 )
+@pytest.mark.slow
 def test_quoted_line_breaks_anywhere_in_a_file_that_is_cut(tmp_path_factory, notes, cut):
     x = np.random.default_rng(0).normal(size=(300, 6))
     data = notes_table(["plain"] * 210 + (notes * 90)[:90], (x[:, :5], x[:, 5]))

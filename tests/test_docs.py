@@ -32,7 +32,7 @@ def test_the_examples_run(page, spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
-            exec(code, {})
+            exec(code.replace('"pipeline"', f'"{tmp_path}/pipeline"'), {})  # The JVM has its own working folder.
             continue
         for words in (shlex.split(command, comments=True) for command in re.split(r"\n|&&", code.strip())):
             run_command(words, monkeypatch)

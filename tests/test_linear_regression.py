@@ -142,6 +142,7 @@ def test_a_wide_w_leaves_no_file_behind(sc):
     assert set(Path(sc._temp_dir).rglob("tmp*")) <= before
 
 
+@pytest.mark.slow
 def test_all_engines_see_the_same_mini_batches(sc, problem):
     points = rdd_of(sc, *problem, partitions=3).cache()
     arguments = {"step": 0.1, "iterations": 2, "inner_iterations": 3, "fraction": 0.3}
@@ -212,6 +213,7 @@ def test_the_default_engine_trains_through_cost_grad_sample(sc):
     assert Doubled(0, 1).train_gd(rdd_of(sc, [[1]], [1.0], 1, "labeled"), 0.25, 1) == [1, 0.25]
 
 
+@pytest.mark.slow
 def test_the_reviews_histories(sc, reference):
     expected = json.loads((reference / "expected.json").read_text())["reviews"]
     table = pq.read_table(reference / "reviews/train_word2vec_100.parquet")

@@ -1,13 +1,15 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_model, run_python
+from helpers import ROOT, assert_model, run_python
 from pyspark.ml import Pipeline
 from pyspark.ml.classification import LogisticRegression
 from pyspark.ml.evaluation import BinaryClassificationEvaluator, RegressionEvaluator
 from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.linalg import Vectors
 from pyspark.ml.regression import LinearRegression
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 from sklearn.linear_model import Ridge
@@ -78,6 +80,11 @@ def test_the_documented_lambda_conversions(frame, problem, standardize):
     assert_model(ours, scikit.coef_ / scale, scikit.intercept_)
 
 
+def test_the_solver_l_bfgs_has_its_own_scale(frame):
+    params = {"solver": "l-bfgs", "regParam": 0.5, "elasticNetParam": 0.3, "weightCol": "w", **TIGHT}
+    assert_like(RidgeRegression(**params).fit(frame), LinearRegression(**params).fit(frame), 1e-6)
+
+
 def test_cross_validator_reads_each_fold_once(frame, monkeypatch):
     reads, read = [], SummaryEngine.read
     monkeypatch.setattr(SummaryEngine, "read", lambda *arguments: reads.append(None) or read(*arguments))
@@ -98,16 +105,21 @@ def test_fit_multiple_with_maps_that_differ_in_more(frame):
     assert "p" in model.transform(frame).columns
 
 
+@pytest.mark.slow
 def test_pipelines_save_and_load_in_a_new_process(frame, tmp_path):
     stages = [RidgeRegression().setRegParam(0.1).setPredictionCol("estimate"), RidgeClassifier(labelCol="clicked")]
     Pipeline(stages=stages).save(str(tmp_path / "unfitted"))
     fitted = Pipeline.load(str(tmp_path / "unfitted")).fit(frame)
     assert BinaryClassificationEvaluator(labelCol="clicked").evaluate(fitted.transform(frame)) > 0.7
     fitted.save(str(tmp_path / "fitted"))
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/switching.md").read_text(), re.DOTALL)[1]
+    exec(example.replace('"data/', f'"{ROOT}/data/').replace('"pipeline"', f'"{tmp_path}/pipeline"'), {})
     frame.write.parquet(str(tmp_path / "rows"))
     code = """if True:
-        import json, pyspark.ml, pyspark.sql
+        import json, sys, pyspark.ml, pyspark.sql
+        sys.modules["sparkridge"] = None
         rows = pyspark.sql.SparkSession.builder.master("local").getOrCreate().read.parquet("rows")
+        assert pyspark.ml.PipelineModel.load("pipeline").stages[0].numFeatures == 100
         rows = pyspark.ml.PipelineModel.load("fitted").transform(rows).collect()
         print(json.dumps([[row.estimate, row.probability[1]] for row in rows]))
     """
@@ -115,14 +127,56 @@ def test_pipelines_save_and_load_in_a_new_process(frame, tmp_path):
     assert json.loads(done.stdout) == [[row.estimate, row.probability[1]] for row in fitted.transform(frame).collect()]
 
 
-def test_what_we_lack_is_refused(frame):
-    with pytest.raises(SparkRidgeError, match="no Param epsilon"):
-        RidgeRegression(epsilon=2)
-    with pytest.raises(SparkRidgeError, match="elasticNetParam must be from 0 to 1"):
-        RidgeRegression(elasticNetParam=2.0).fit(frame)
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(RidgeRegression, LinearRegression), (RidgeClassifier, LogisticRegression)]
+)
+def test_every_param_is_there_with_its_default(spark, ours, theirs):
+    found, expected = (
+        {param.name: value for param, value in kind().extractParamMap().items()} for kind in (ours, theirs)
+    )
+    assert found == expected and [p.name for p in ours().params] == [p.name for p in theirs().params]
+    assert ours(**expected).setAggregationDepth(3).getAggregationDepth() == 3
+
+
+@pytest.mark.parametrize(
+    ("stage", "message"),
+    [
+        (lambda: RidgeRegression(depth=2), "no Param depth"),
+        (lambda: RidgeRegression(elasticNetParam=2.0), "elasticNetParam must be from 0 to 1"),
+        (lambda: RidgeRegression(loss="huber"), "can't honour loss='huber'"),
+        (lambda: RidgeClassifier(family="multinomial"), "can't honour family='multinomial'"),
+        (lambda: RidgeClassifier(lowerBoundsOnIntercepts=Vectors.dense([0.0])), "can't honour lowerBoundsOnIntercepts"),
+        (lambda: RidgeClassifier(thresholds=[1, 2, 3]), "thresholds must"),
+        (lambda: RidgeClassifier(labelCol="one or two", regParam=1), "must hold the labels 0 and 1"),
+    ],
+)
+def test_what_we_lack_is_refused(frame, stage, message):
+    with pytest.raises(SparkRidgeError, match=message):
+        stage().fit(frame.withColumn("one or two", frame["clicked"] + 1))
+
+
+def test_the_summary_has_the_usual_metrics(frame):
+    ours, theirs = (kind(weightCol="w").fit(frame) for kind in (RidgeRegression, LinearRegression))
+    assert ours.hasSummary and isinstance(ours, type(theirs)) and ours.copy().summary.residuals.count() == 300
+    for name in (
+        "rootMeanSquaredError",
+        "r2",
+        "numInstances",
+        "totalIterations",
+        "coefficientStandardErrors",
+        "tValues",
+    ):
+        assert getattr(ours.summary, name) == pytest.approx(getattr(theirs.summary, name), rel=1e-3), name
+    params = {"labelCol": "clicked", "regParam": 0.1, "thresholds": [0.3, 0.7], "family": "Binomial"}
+    ours, theirs = (kind(**params).fit(frame).summary for kind in (RidgeClassifier, LogisticRegression))
+    for name in ("areaUnderROC", "accuracy", "recallByLabel"):
+        assert getattr(ours, name) == pytest.approx(getattr(theirs, name), rel=1e-4), name
+    with pytest.raises(SparkRidgeError, match="need regParam=0"):
+        _ = ours.pValues
 
 
 @pytest.mark.parametrize("params", [{"elasticNetParam": 0.6}, {"elasticNetParam": 1, "standardization": False}])
+@pytest.mark.slow
 def test_the_stages_take_an_elastic_net(frame, params):
     params = {"weightCol": "w", **TIGHT, **params}
     for ours, theirs, own in (

@@ -15,7 +15,7 @@ from helpers import FORMAT_1, cli, hadoop_uri, write, write_tree
 import sparkridge
 from sparkridge import SparkRidgeError, fit, load
 from sparkridge.readers import text
-from sparkridge.runtime import spark_order, threads
+from sparkridge.runtime import classic, threads
 
 
 @pytest.fixture
@@ -89,6 +89,7 @@ def test_parts_of_different_types_are_carried_as_one(saved, tmp_path):
     assert pq.read_table(tmp_path / "p.parquet")["id"].to_pylist() == [None, 1, 2.5]
 
 
+@pytest.mark.classic
 def test_spark_reads_carried_columns_back_as_they_were(spark, saved, tmp_path):
     rows = spark.sql("select 1 x, timestamp'9999-12-31 23:59:59.123456' end, date'0001-01-01' day, 1.10 price")
     rows.write.parquet(str(tmp_path / "spark"))
@@ -163,7 +164,7 @@ def test_predictions_from_a_compressed_file_are_streamed(saved, tmp_path, monkey
 
 
 def test_spark_hands_a_compressed_files_predictions_over_in_bounded_parts(sc, model, tmp_path, monkeypatch):
-    monkeypatch.setattr(spark_order, "STREAM_BYTES", 3000)
+    monkeypatch.setattr(classic, "STREAM_BYTES", 3000)
     for i, count in enumerate([500, 2000, 100, 900]):
         gzipped_rows(tmp_path / f"{i}.gz", count)
     expected = np.concatenate([2 * np.arange(count) for count in (500, 2000, 100, 900)])

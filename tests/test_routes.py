@@ -67,6 +67,7 @@ def test_hadoops_own_compression(spark, tmp_path, problem):
         assert_same(fit(source), fit(problem))
 
 
+@pytest.mark.classic
 def test_a_uri_that_leads_nowhere(spark, tmp_path):
     with pytest.raises(SparkRidgeError, match="absent does not exist"):
         fit(hadoop_uri(tmp_path / "absent"))
@@ -78,6 +79,7 @@ def test_a_uri_that_leads_nowhere(spark, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["Hadoop URI", "DataFrame"])
+@pytest.mark.classic
 def test_a_task_rerun_after_the_cores_changed_reads_the_same_rows(
     spark, tmp_path, problem, monkeypatch, request, source
 ):

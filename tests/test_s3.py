@@ -116,6 +116,22 @@ def test_models_figures_and_predictions(tmp_path, problem, place, monkeypatch):
     np.testing.assert_allclose(pd.read_csv(download(f"{place}/p.csv"))["prediction"], fit(problem).predict(problem[0]))
 
 
+def test_predictions_to_a_folder(tmp_path, parts, problem, place):
+    fit(problem).save(tmp_path / "m")
+    for _ in range(2):
+        cli("predict", tmp_path / "m", parts, "--out", f"{place}/scored/")
+    write(parts / "4.csv", csv_text(*problem) + "1,2,$3,4,5,6\n")
+    with pytest.raises(SystemExit, match="row 302"):
+        cli("predict", tmp_path / "m", parts, "--out", f"{place}/scored/")
+    filesystem, folder = fs.FileSystem.from_uri(f"{place}/scored")
+    marker, *names = sorted(entry.base_name for entry in filesystem.get_file_info(fs.FileSelector(folder)))
+    found = pd.concat(pd.read_parquet(download(f"{place}/scored/{name}")) for name in names)
+    np.testing.assert_allclose(found["prediction"], fit(problem).predict(problem[0]))
+    assert marker == "_SUCCESS"
+    with pytest.raises(SystemExit, match="not an earlier output"):
+        cli("predict", tmp_path / "m", parts, "--out", f"{place}/")
+
+
 def test_what_is_not_there(place, problem):
     with pytest.raises(SparkRidgeError, match="does not exist"):
         fit(f"{place}/absent")

@@ -51,6 +51,7 @@ def assert_figures_follow_from_the_page(text, results):
     assert quoted == pytest.approx(drawn, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_unzipped_submission_runs_and_answers_every_question(tmp_path):
     copy = tmp_path / "checkout"
     copy.mkdir()
@@ -171,6 +172,7 @@ def test_the_closed_form_keeps_its_digits_on_badly_scaled_data(script, tmp_path)
     np.testing.assert_allclose(results["closed_form"]["w"], w, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_data_too_wide_to_factor_and_the_seed(script, tmp_path, monkeypatch):
     monkeypatch.setattr(train_linear_regression, "BATCHES", 1)
     monkeypatch.setattr(train_linear_regression, "INNER_ITERATIONS", 1)

@@ -11,13 +11,12 @@ import pytest
 from helpers import assert_model, assert_same, cli, csv_text, libsvm_text, ridge, write, write_parquet
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.linalg import Vectors
-from pyspark.mllib.regression import LabeledPoint
 
 from sparkridge import SparkRidgeError, fit, load
 from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.options import Options
 from sparkridge.readers.roles import assign_roles
-from sparkridge.runtime import spark_jobs
+from sparkridge.runtime import classic, cluster
 from sparkridge.runtime.opening import open_dataset
 
 
@@ -32,7 +31,7 @@ def leftovers(sc):
     folder = Path(sc.parallelize([0], 1).map(lambda _: os.environ["SPARK_LOCAL_DIRS"]).first())
 
     def find():
-        broadcasts = [path for path in Path(sc._temp_dir).iterdir() if path.suffix != ".zip"]
+        broadcasts = list(Path(sc._temp_dir).iterdir())
         return {*folder.glob("sparkridge-*"), *sc._jsc.getPersistentRDDs(), *broadcasts}
 
     before = find()
@@ -61,7 +60,10 @@ def test_sparks_own_csv_output(spark, tmp_path, table, problem):
 
 
 @pytest.mark.parametrize("engine", ["summary", "block"])
+@pytest.mark.classic
 def test_frames_and_rdds(spark, table, problem, engine):
+    from pyspark.mllib.regression import LabeledPoint
+
     x, t = problem[0] * (problem[0] > 0.5), problem[1]
     plain = spark.createDataFrame(table.assign(**dict(zip(table, x.T, strict=False)))).repartition(3).cache()
     # The assembler stores each row as dense or sparse, whichever is smaller.
@@ -120,7 +122,7 @@ def test_large_results_merge_on_the_executors(sc, problem):
 
     with open_dataset(sc.parallelize(list(zip(*problem, strict=True)), 12), Options()) as opened:
         dataset = opened.read_as(assign_roles(opened.table, Options()))
-        small, large = (dataset.aggregate(task, merge, size) for size in (100, spark_jobs.COLLECT_BYTES))
+        small, large = (dataset.aggregate(task, merge, size) for size in (100, cluster.COLLECT_BYTES))
     assert small["rows"] == large["rows"] == 300
     assert small["merged by"].count(os.getpid()) == 11 and large["merged by"].count(os.getpid()) <= 3
 
@@ -145,7 +147,7 @@ def test_deleted_blocks_are_rebuilt_and_nothing_remains(spark, table, problem, l
         shutil.rmtree(deleted[0])
 
     on_third_pass(monkeypatch, delete)
-    monkeypatch.setattr(spark_jobs, "BROADCAST_BYTES", 0)
+    monkeypatch.setattr(classic, "BROADCAST_BYTES", 0)
     assert_same(fit(spark.createDataFrame(table), reg_param=0.1, engine="block"), expected, 1e-8)
     assert deleted and not leftovers()
 

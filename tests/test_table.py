@@ -98,6 +98,7 @@ def test_public_tables(reference, tmp_path):
     assert book["statistic"].dropna().round(2).tolist() == [-22.08, 24.74, 0.37, -2.74]
 
 
+@pytest.mark.slow
 def test_public_tables_on_spark(spark, reference, tmp_path):
     check_public_tables(reference, tmp_path)
 

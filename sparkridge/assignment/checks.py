@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from pyspark import RDD
 
 from sparkridge.assignment.guards import Learner, open_points
 from sparkridge.assignment.steps import Search
@@ -13,7 +12,7 @@ from sparkridge.errors import require
 from sparkridge.numerics.subsets import Draw, Rows
 from sparkridge.optimize.driver import Vector
 from sparkridge.readers.points import features_and_label
-from sparkridge.runtime.session import run_job
+from sparkridge.runtime.classic import RDD, run_job
 
 GRADIENT_TOLERANCE, AGREEMENT_TOLERANCE = 1e-4, 1e-6
 # Near the root of the machine epsilon, where Eq. 3's truncation and rounding errors balance.
@@ -55,7 +54,7 @@ def plan_gradient_check(train: TrainingSet, reg_param: float, seed: int) -> Prob
     random, used = np.random.default_rng(seed), np.flatnonzero(squares)
     w = random.standard_normal(width) * units / np.sqrt(max(len(used), 1)) * (squares > 0 if wide else 1)
     coordinates = np.sort(random.permutation(used)[:WIDE_COORDINATES]) if wide else np.arange(width)
-    sample = train.dataset.context.parallelize(rows)
+    sample = train.rdd.context.parallelize(rows)
     return Probing(sample, len(rows), w, coordinates.tolist(), RELATIVE_EPSILON * units[coordinates])
 
 
@@ -92,7 +91,7 @@ def check_agreement(
     count, points, fast = train.rows, train.rdd, [min(trial.costs) for trial in best]
     if count * width > MAX_CELLS and width > EVERY_COORDINATE_UP_TO:
         rows = _some_rows(train, max(MAX_CELLS // (4 * width), 20), seed)
-        count, points = len(rows), train.dataset.context.parallelize(rows)
+        count, points = len(rows), train.rdd.context.parallelize(rows)
         with open_points(points, width) as dataset, prepare(dataset, "block", all_columns=True) as sample:
             fast = [sample.fast_points().cost_grad(w, model.reg_param)[0] for w in ws]
     literal = np.array([model.at(w).cost_grad_rdd(points)[0] for w in ws])

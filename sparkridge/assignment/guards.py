@@ -7,18 +7,18 @@ from functools import partial, wraps
 from typing import Any, Protocol, Self, cast
 
 import numpy as np
-from pyspark import RDD
 
 from sparkridge.errors import Diverged, SparkRidgeError, require
 from sparkridge.numerics.block import Block
 from sparkridge.optimize.driver import Evaluation, Vector
 from sparkridge.options import Options, Reading, require_number, require_whole
 from sparkridge.readers.roles import assign_roles
+from sparkridge.runtime.classic import RDD, run_job, shared, ship
 from sparkridge.runtime.opening import open_dataset
-from sparkridge.runtime.session import run_job, ship
+from sparkridge.runtime.session import require_jvm
 from sparkridge.runtime.spark import SparkDataset
-from sparkridge.runtime.spark_jobs import shared
 
+NEEDS_RDDS = "LinearRegressionModel needs", "sparkridge.fit"
 ENGINES = ("auto", "sample", "block", "summary")
 
 
@@ -114,6 +114,7 @@ def _require_weights(model: Learner) -> None:
 
 
 def _require_rdd(points: Any) -> None:
+    require_jvm(*NEEDS_RDDS, points)
     require(isinstance(points, RDD), f"points must be an RDD, not {type(points).__name__}")
 
 

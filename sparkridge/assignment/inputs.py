@@ -13,8 +13,9 @@ from sparkridge.flags import SHARED_FLAGS, add_column_flags, add_reading_flags
 from sparkridge.options import Options, require_number, require_whole
 from sparkridge.outputs import check_outputs, in_folder
 from sparkridge.readers.table import listed
+from sparkridge.runtime.cluster import PACKAGE, spark_errors
 from sparkridge.runtime.dataset import Dataset
-from sparkridge.runtime.session import PACKAGE, spark_context, spark_errors
+from sparkridge.runtime.session import spark_context
 from sparkridge.runtime.spark import SparkDataset
 from sparkridge.training.training_data import open_test_data, open_training_data
 
@@ -74,7 +75,7 @@ def open_inputs(arguments: argparse.Namespace, batches: MiniBatches) -> Iterator
             yield train, test
 
     with (
-        spark_context(),
+        spark_context(None, "the assignment needs", "sparkridge fit"),
         spark_errors(),
         open_training_data(arguments.train, options, first_pass, trust_pickles=True) as inputs,
     ):

@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
-from pyspark import RDD
 
 from sparkridge.assignment.guards import Learner, checked_weights, open_points, ship_class
 from sparkridge.assignment.training_set import FastPoints, MiniBatches, TrainingSet, prepare
@@ -13,6 +12,7 @@ from sparkridge.errors import Diverged, require
 from sparkridge.numerics.sums import View
 from sparkridge.optimize.driver import History, Vector
 from sparkridge.options import require_number, require_whole
+from sparkridge.runtime.classic import RDD
 
 # A gradient this small, for the size of its feature and of the labels, is rounding.
 VANISHED = 1e-13

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from pyspark import RDD
 
 from sparkridge.assignment.shared_passes import SharedPasses
 from sparkridge.engines.choice import ALWAYS_NARROW, open_engine
@@ -19,9 +18,10 @@ from sparkridge.numerics.subsets import ALL_ROWS, Rows, mini_batch
 from sparkridge.numerics.sums import View
 from sparkridge.optimize.driver import Evaluation, Vector
 from sparkridge.options import Options, require_number, require_whole
+from sparkridge.runtime.classic import RDD
+from sparkridge.runtime.cluster import cached
 from sparkridge.runtime.dataset import T
 from sparkridge.runtime.spark import SparkDataset
-from sparkridge.runtime.spark_jobs import cached
 from sparkridge.training.holdout import feature_maps
 from sparkridge.training.problem import Problem
 from sparkridge.training.solvers import VECTORS, Job, Solution, solve

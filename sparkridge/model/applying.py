@@ -22,7 +22,7 @@ from sparkridge.runtime.opening import open_dataset
 def open_matched(
     data: Any, trained: Layout, unnamed_columns: int | None, options: Applying, trust_pickles: bool = False
 ) -> Iterator[Dataset]:
-    with open_dataset(data, options, trained.names[0], trust_pickles) as dataset:
+    with open_dataset(data, options, trained.names[0], trust_pickles, trained) as dataset:
         layout = match_columns(dataset.table, trained, unnamed_columns, options)
         if layout.index_base is None and any(column.width is None for column in dataset.table.columns):
             layout = replace(layout, index_base=_index_base(dataset, layout.width or 0))

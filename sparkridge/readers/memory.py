@@ -41,13 +41,13 @@ def describe_columns(sample: Any, name: str, spark_schema: dict[str, Any] | None
             column._replace(
                 origin="index" if field.name in index else "file",
                 coded=pa.types.is_dictionary(field.type) or field.name in coded,
-                names=_entry_names(column, attributes.get(field.name, {})),
+                names=entry_names(column, attributes.get(field.name, {})),
             )
         )
     return columns
 
 
-def _entry_names(column: Column, attributes: dict[str, Any]) -> tuple[str, ...]:
+def entry_names(column: Column, attributes: dict[str, Any]) -> tuple[str, ...]:
     """VectorAssembler notes the columns that a vector was made of."""
     names = {
         one["idx"]: one["name"] for group in attributes.get("attrs", {}).values() for one in group if "name" in one

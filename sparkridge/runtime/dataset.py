@@ -55,6 +55,9 @@ class Dataset(ABC):
     def stream(self, task: Task[Iterable[T]]) -> Iterator[T]:
         """One pass: all that `task` generates from each worker's blocks, in input order, and little of it in memory."""
 
+    def require_unchanged(self) -> None:  # noqa: B027
+        """Where tasks can't check that their files stay the same, this does."""
+
     def with_predictions(self, predict: Predict, note: Callable[[Any], None]) -> Any:
         """The predictions, in the kind of object that the data came as. `note` gets the tasks' notes, merged."""
         arrays, notes = [np.empty(0)], dict[Any, Any]()

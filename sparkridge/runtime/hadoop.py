@@ -16,7 +16,6 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
-from pyspark import RDD, SparkContext
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as sql
 
@@ -26,28 +25,27 @@ from sparkridge.readers.decode import Share
 from sparkridge.readers.filesystems import CODEC_SUFFIXES, LocalFiles
 from sparkridge.readers.table import SPLIT_BYTES, Table
 from sparkridge.readers.text import LOOK_AHEAD, TextSplit
-from sparkridge.runtime.dataset import UNCOUNTED, T, task_count
+from sparkridge.runtime.classic import Classic, RddParts
+from sparkridge.runtime.cluster import OFFSET_BITS, Outcome, PartitionFunction, Parts, spark_errors
+from sparkridge.runtime.dataset import UNCOUNTED, task_count
 from sparkridge.runtime.progress import Progress
-from sparkridge.runtime.session import run_job, spark_errors
 from sparkridge.runtime.spark import SparkDataset
-from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction
-from sparkridge.runtime.spark_sources import OFFSET_BITS, map_batches
 
 MAX_CUTS = 256  # Of one file. The driver looks at each.
 Place = tuple[str, int]  # A split's file, and its first byte.
 
 
 @contextmanager
-def delivered_by_spark(table: Table, progress: Progress, context: SparkContext, root: str) -> Iterator["HadoopDataset"]:
+def delivered_by_spark(table: Table, progress: Progress, cluster: Classic, root: str) -> Iterator["HadoopDataset"]:
     block = max(SPLIT_BYTES, max(split.size for split in table.splits) // MAX_CUTS)
     splits = [cut for split in table.splits for cut in _cut(split, block)]
-    dataset = HadoopDataset(replace(table, splits=splits), progress, context, root, block)
+    dataset = HadoopDataset(replace(table, splits=splits), progress, cluster, root, block)
     try:
         yield dataset
     except ValueError:
         dataset.require_unchanged()  # That would be the real cause.
         raise
-    if not dataset.streamed:  # That was checked in time, before any output took its place.
+    if not dataset.checked:  # Otherwise that was done in time, before any output took its place.
         dataset.require_unchanged()
 
 
@@ -79,9 +77,10 @@ def _is_whole(split: Any) -> bool:
 
 @dataclass
 class HadoopDataset(SparkDataset):
+    cluster: Classic
     root: str
     block: int
-    streamed: list[bool] = field(default_factory=list)  # Shared by all layouts of the table.
+    checked: list[bool] = field(default_factory=list)  # Shared by all layouts of the table.
 
     @property
     def gives_small_parts_in_order(self) -> bool:
@@ -92,13 +91,9 @@ class HadoopDataset(SparkDataset):
         splits: Sequence[Any] = self.table.splits
         for file in {split.file.name: split.file for split in splits}.values():
             file.require_unchanged()
+        self.checked.append(True)
 
-    def stream(self, task: Callable[[Iterator[Block]], Iterable[T]]) -> Iterator[T]:
-        yield from super().stream(task)
-        self.require_unchanged()
-        self.streamed.append(True)
-
-    def flat_map(self, function: PartitionFunction) -> RDD:
+    def flat_map(self, function: PartitionFunction) -> Parts:
         layout, positions = self.layout, self._first_positions
 
         def blocks(splits: Iterator[tuple[int, Any]]) -> Iterator[Block]:
@@ -115,12 +110,12 @@ class HadoopDataset(SparkDataset):
             counts[:-1] = [split.count_rows() for split in splits[:-1]]
         elif self.numbered and splits[1:]:
             found = self._map_splits(lambda mine: [Outcome.of(dict, ((i, split.count_rows()) for i, split in mine))])
-            for outcome in run_job(self.context, found.collect):
+            for outcome in found.collect():
                 for number, count in outcome.checked().values[0].items():
                     counts[number] = count
         return list(map(int, counts.cumsum() - counts))
 
-    def _map_splits(self, function: Callable[[Iterator[tuple[int, Any]]], Iterable[Any]]) -> RDD:
+    def _map_splits(self, function: Callable[[Iterator[tuple[int, Any]]], Iterable[Any]]) -> Parts:
         """`function` gets a task's splits, each with its number, and each readable until the next is taken."""
         rdds = []
         for whole in (True, False):
@@ -131,13 +126,13 @@ class HadoopDataset(SparkDataset):
                 sizes = [split.size for _, split in splits.values()]
                 with spark_errors():
                     lines = self._lines(sorted({path for path, _ in splits}), max(sizes) + 1 if whole else self.block)
-                    lines = lines.coalesce(task_count(sum(sizes), self.context.defaultParallelism))
-                    rdds.append(map_batches(lines, partial(_on_copies, function, splits)))
-        return rdds[0].union(rdds[1]) if rdds[1:] else rdds[0]
+                    lines = lines.coalesce(task_count(sum(sizes), self.cluster.slots))
+                    rdds.append(self.cluster.map_batches(lines, partial(_on_copies, function, splits)).rdd)
+        return RddParts(rdds[0].union(rdds[1]) if rdds[1:] else rdds[0])
 
     def _lines(self, paths: list[str], block: int) -> Any:
         """A partition for each block of each file, whatever the number of cores. Its first line tells its place."""
-        user = SparkSession(self.context)
+        user = SparkSession(self.cluster.context)
         session = user.newSession()
         for key, value in user.conf.getAll.items():  # Credentials may have been set on the user's session.
             if not key.startswith("spark.") or key.startswith("spark.hadoop."):

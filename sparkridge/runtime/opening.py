@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sparkridge.errors import SparkRidgeError
+from sparkridge.errors import SparkRidgeError, require
 from sparkridge.locations import Location, shown
 from sparkridge.options import Name, Reading
 from sparkridge.readers.filesystems import CODEC_SUFFIXES, Absent, Filesystem, Unreachable, filesystem_of
 from sparkridge.readers.formats import HoldsPickles, open_files
 from sparkridge.readers.listing import list_files
 from sparkridge.readers.memory import open_memory
+from sparkridge.readers.table import Layout
 from sparkridge.readers.text import NotText
 from sparkridge.runtime.dataset import Dataset
 from sparkridge.runtime.progress import Progress
@@ -25,19 +26,19 @@ def is_spark_object(data: Any) -> bool:
     return type(data).__module__.startswith("pyspark.")
 
 
-def _spark_is_running() -> bool:
-    pyspark = sys.modules.get("pyspark")
-    return "PYSPARK_GATEWAY_PORT" in os.environ or bool(pyspark and pyspark.SparkContext._active_spark_context)
-
-
 @contextmanager
 def open_dataset(
-    data: Any, reading: Reading, label: Name | None = None, trust_pickles: bool = False
+    data: Any, reading: Reading, label: Name | None = None, trust_pickles: bool = False, trained: Layout | None = None
 ) -> Iterator[Dataset]:
-    """`label` is a column that the data should have, which helps to tell a header from a row."""
+    """`label` is a column that the data should have, which helps to tell a header from a row.
+
+    With the layout of a `trained` model, a Spark DataFrame is described without running a job.
+    """
     reading = Reading(**reading.reading())  # It travels to the tasks.
     with ExitStack() as stack:
-        opener = _Opener(stack, stack.enter_context(closing(Progress(reading.progress))), reading, label, trust_pickles)
+        opener = _Opener(
+            stack, stack.enter_context(closing(Progress(reading.progress))), reading, label, trust_pickles, trained
+        )
         if isinstance(data, str | os.PathLike):
             yield opener.path(Location.of(data), shown(data))
         elif is_spark_object(data):
@@ -53,18 +54,23 @@ class _Opener:
     reading: Reading
     label: Name | None
     trust_pickles: bool
+    trained: Layout | None
 
     @cached_property
-    def context(self) -> Any:
-        from sparkridge.runtime.session import ship, spark_context
+    def cluster(self) -> Any:
+        from sparkridge.runtime.session import open_cluster
 
-        context = self.stack.enter_context(spark_context(self.reading.master))
-        ship(context)
-        return context
+        return self.stack.enter_context(open_cluster(self.reading.master))
 
-    @property
-    def wants_spark(self) -> bool:
-        return bool(self.reading.master) or _spark_is_running()
+    def wants_spark(self, place: Location) -> bool:
+        """A Connect server is on another machine, as a rule, so a path stays here unless a master is named."""
+        if self.reading.master or "PYSPARK_GATEWAY_PORT" in os.environ:
+            return True
+        if "pyspark" not in sys.modules:
+            return False
+        from sparkridge.runtime.session import active_session, is_connect
+
+        return bool(session := active_session()) and (place.in_cloud or not is_connect(session))
 
     def path(self, place: Location, name: str) -> Dataset:
         if place.scheme and not place.in_cloud:
@@ -72,7 +78,7 @@ class _Opener:
         try:
             return self._files(filesystem_of(place), place, name)
         except Unreachable as error:
-            if not place.in_cloud or (isinstance(error, Absent) and not self.wants_spark):
+            if not place.in_cloud or (isinstance(error, Absent) and not self.wants_spark(place)):
                 raise
             try:  # Hadoop may hold credentials, or know an endpoint, that Arrow doesn't.
                 return self._through_hadoop(place, name)
@@ -80,10 +86,12 @@ class _Opener:
                 raise error from None
 
     def _through_hadoop(self, place: Location, name: str) -> Dataset:
-        from sparkridge.runtime.hadoop_filesystem import HadoopFiles
-
         try:
-            filesystem = HadoopFiles(self.context, place)
+            if not hasattr(self.cluster, "context"):
+                raise SparkRidgeError(f"on Spark Connect, pass it as a DataFrame, such as spark.read.parquet({name!r})")
+            from sparkridge.runtime.hadoop_filesystem import HadoopFiles
+
+            filesystem = HadoopFiles(self.cluster.context, place)
         except (SparkRidgeError, OSError) as error:
             raise Unreachable(f"cannot read {name}: {error}") from None
         return self._files(filesystem, place, name)
@@ -97,7 +105,7 @@ class _Opener:
                 raise
             uris = ",".join((place.root or "file://") + file.entry.path for file in listing.files)
             # Partitions, and so mini-batches, must not follow the cores.
-            return self.spark_object(self.context.pickleFile(uris, minPartitions=1), name)
+            return self.spark_object(self.cluster.context.pickleFile(uris, minPartitions=1), name)
         except NotText:
             if not (filesystem.in_tasks and listing.files[0].name.endswith(CODEC_SUFFIXES)):
                 raise
@@ -105,26 +113,27 @@ class _Opener:
         if not filesystem.in_tasks:
             from sparkridge.runtime.hadoop import delivered_by_spark
 
-            return self.stack.enter_context(delivered_by_spark(table, self.progress, self.context, place.root))
-        if not self.wants_spark:
+            return self.stack.enter_context(delivered_by_spark(table, self.progress, self.cluster, place.root))
+        if not self.wants_spark(place):
             return ThreadDataset(table, self.progress)
         from sparkridge.runtime.spark_sources import FileDataset
 
-        dataset = FileDataset(table, self.progress, self.context)
+        dataset = FileDataset(table, self.progress, self.cluster)
         if place.in_cloud:
             dataset.require_reachable(listing.files[0])
         return dataset
 
     def spark_object(self, data: Any, name: str = "the RDD") -> Dataset:
-        from pyspark import RDD
+        from sparkridge.runtime.session import cluster_of
+        from sparkridge.runtime.spark_frames import FrameDataset, describe_frame
+        from sparkridge.runtime.spark_sources import RddDataset, describe_rdd
 
-        from sparkridge.runtime import spark_sources as sources
-
-        if not (isinstance(data, RDD) or hasattr(data, "_jdf")):
-            raise SparkRidgeError(
-                f"{type(data).__module__} objects are not supported: pass a classic DataFrame or an RDD"
-            )
-        context = self.context
-        if isinstance(data, RDD):
-            return sources.RddDataset(sources.describe_rdd(data, name), self.progress, context, data)
-        return sources.FrameDataset(sources.describe_frame(data, "the DataFrame"), self.progress, context, data)
+        kinds = {kind.__name__ for kind in type(data).__mro__}
+        is_frame = "DataFrame" in kinds and not type(data).__module__.startswith("pyspark.pandas")
+        require(
+            is_frame or "RDD" in kinds, f"{type(data).__module__} objects are not supported: pass a DataFrame or an RDD"
+        )
+        if is_frame:
+            return FrameDataset(describe_frame(data, self.trained), self.progress, cluster_of(data), data)
+        cluster = cluster_of(data)
+        return RddDataset(describe_rdd(data, name), self.progress, cluster, data)

@@ -1,135 +1,139 @@
-"""Start Spark quietly, ship this project's code to its executors, and run jobs that fail with a clear cause."""
+"""Find the Spark that is running, or start one."""
 
 import os
-import re
+import socket
 import sys
 import uuid
-import zipfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from threading import Thread
 from typing import Any
+from urllib.parse import urlsplit
 
-from py4j.protocol import Py4JError
-from pyspark import InheritableThread, SparkConf, SparkContext
-from pyspark.errors import PySparkException
+import pyspark
+from pyspark.sql import SparkSession
 
-from sparkridge.errors import SparkRidgeError
-from sparkridge.runtime.dataset import T
+from sparkridge.errors import SparkRidgeError, option, require
+from sparkridge.runtime.classic import Classic
+from sparkridge.runtime.cluster import Cluster, quietly, spark_errors
+from sparkridge.runtime.connect import Connect
 from sparkridge.runtime.java import java_problem
-from sparkridge.runtime.progress import Progress
 
-PACKAGE = Path(__file__).parent.parent
+CONNECT, CONNECT_PORT, CONNECT_SECONDS = "sc://", 15002, 10
+OWNER = "spark.sparkridge.owner"  # Tells a context that we started from one that was there.
+
+
+def is_connect(thing: Any) -> bool:
+    """For a session or a DataFrame."""
+    return type(thing).__module__.startswith("pyspark.sql.connect")
+
+
+def active_session() -> Any:
+    with suppress(SparkRidgeError), spark_errors():
+        return SparkSession.active()
+    return None
+
+
+def is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def cluster_of(data: Any) -> Cluster:
+    """The one that holds a DataFrame or an RDD."""
+    if is_connect(data):
+        return Connect(data.sparkSession)
+    return Classic(data.sparkSession.sparkContext if hasattr(data, "sparkSession") else data.context)
 
 
 @contextmanager
-def spark_context(master: str | None = None) -> Iterator[SparkContext]:
-    """The active context, left as it is, or else a quiet one that is stopped on the way out."""
-    if active := SparkContext._active_spark_context:
-        if master and master != active.master:
-            raise SparkRidgeError(f"master {master} was asked for, but a session on {active.master} is active")
+def open_cluster(master: str | None = None) -> Iterator[Cluster]:
+    """The active one, left as it is, or else a quiet one that is stopped on the way out."""
+    if master.startswith(CONNECT) if master else is_connect(active_session()):
+        with _connect_session(master) as session:
+            yield Connect(session)
+    else:
+        with spark_context(master, f"{option('master', master) if master else 'it'} needs") as context:
+            yield Classic(context)
+
+
+@contextmanager
+def _connect_session(url: str | None) -> Iterator[Any]:
+    active, address = active_session(), urlsplit(url or "")
+    if is_connect(active) and address.hostname in (None, active.client.host):
         yield active
         return
+    require(not active, f"{CONNECT}{address.hostname} was asked for, but another session is active")
+    try:  # The client would go on trying for ten minutes.
+        socket.create_connection((address.hostname or "", address.port or CONNECT_PORT), CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise SparkRidgeError(f"cannot reach Spark Connect at {address.netloc.partition(';')[0]}: {error}") from None
+    try:
+        with spark_errors():
+            session = SparkSession.builder.remote(str(url)).create()
+    except (ImportError, SparkRidgeError) as error:
+        lacks = isinstance(error.__cause__ or error, ImportError)
+        raise SparkRidgeError("Spark Connect needs 'pip install pyspark[connect]'" if lacks else str(error)) from None
+    try:
+        yield session
+    finally:
+        with quietly():
+            session.stop()
+
+
+def require_jvm(needer: str, instead: str, data: Any = None) -> None:
+    """`needer` ends in a verb, as in "the stages need"."""
+    has_jvm = hasattr(pyspark, "SparkContext") and not is_connect(active_session() if data is None else data)
+    require(has_jvm, f"{needer} classic Spark, with its JVM and RDDs, which Spark Connect lacks; use {instead}")
+
+
+@contextmanager
+def spark_context(master: str | None, needer: str, instead: str = f"{CONNECT}HOST:PORT") -> Iterator[Any]:
+    require_jvm(needer, instead)
+    from pyspark import SparkConf, SparkContext
+
+    owner = uuid.uuid4().hex
     with spark_errors():
-        context = _start(master)
+        settings = {} if active_session() else _quiet_settings(master) | {OWNER: owner}
+        context = SparkContext.getOrCreate(SparkConf().setAll(list(settings.items())))
+    if context.getConf().get(OWNER, "") != owner:
+        require(
+            master in (None, context.master),
+            f"master {master} was asked for, but a session on {context.master} is active",
+        )
+        yield context
+        return
+    if str(context.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
+        context.pythonExec = sys.executable
     try:
         yield context
     finally:
-        # The accumulator server takes up to half a second to notice its end, and nothing need wait for that.
-        if server := context._accumulatorServer:
-            context._accumulatorServer = None  # type: ignore[assignment]
-            Thread(target=server.shutdown, daemon=True).start()
-        with suppress(Py4JError, OSError):  # Ctrl-C under spark-submit ends the JVM too.
+        with quietly():
             context.stop()
 
 
-def _start(master: str | None) -> SparkContext:
-    if "PYSPARK_GATEWAY_PORT" not in os.environ and not SparkContext._gateway:
-        if problem := java_problem():
-            raise SparkRidgeError(problem)
-        if (master or "local").startswith("local"):
-            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    SparkContext._ensure_initialized()
-    jvm: Any = SparkContext._jvm
-    conf = SparkConf().setIfMissing("spark.master", "local[*]")
-    if master:
-        conf.setMaster(master)
-    # spark.log.level takes effect only after the first lines are out, so set logging up and silence it before.
-    getattr(getattr(jvm.org.apache.spark.util, "Utils$"), "MODULE$").log()
-    log4j = jvm.org.apache.logging.log4j
-    log4j.core.config.Configurator.setRootLevel(log4j.Level.toLevel(conf.get("spark.log.level", "OFF")))
-    conf.set("spark.ui.showConsoleProgress", "false").setAppName("sparkridge")
-    if conf.get("spark.master", "").startswith("local"):
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        conf.setIfMissing("spark.ui.enabled", "false").setIfMissing("spark.driver.host", "127.0.0.1")
-    return SparkContext(conf=conf)
+def _quiet_settings(master: str | None) -> dict[str, str]:
+    """But for any that spark-submit was given."""
+    given = _submitted_settings() if is_submitted() else {}
+    if not is_submitted() and (problem := java_problem()):
+        raise SparkRidgeError(problem)
+    defaults = {"spark.log.level": "OFF"}
+    if (master or given.get("spark.master", "local")).startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        defaults |= {"spark.ui.enabled": "false"} | ({"spark.driver.host": "127.0.0.1"} if master or given else {})
+    ours = {"spark.app.name": "sparkridge", "spark.ui.showConsoleProgress": "false"}
+    return (
+        {key: given.get(key, value) for key, value in defaults.items()}
+        | ours
+        | ({"spark.master": master} if master else {})
+    )
 
 
-def ship(context: SparkContext, *modules: str) -> None:
-    """Make the package and the given files importable on executors. Call it before building an RDD."""
-    shipped = context._python_includes or []
-    if "sparkridge.zip" not in shipped:
-        archive = Path(context._temp_dir, "sparkridge.zip")
-        with zipfile.ZipFile(archive, "w", strict_timestamps=False) as bundle:
-            for source in PACKAGE.rglob("*.py"):
-                bundle.write(source, source.relative_to(PACKAGE.parent))
-        if PACKAGE.is_dir():  # Otherwise it was imported from an archive that Spark ships already.
-            context.addPyFile(str(archive))
-    for module in modules:
-        if Path(module).is_file() and not any(name.endswith("/" + Path(module).name) for name in context.listFiles):
-            context.addPyFile(module)
+def _submitted_settings() -> dict[str, str]:
+    """SparkConf sees them only once a context exists. Under spark-submit this joins the JVM that is running."""
+    from pyspark.java_gateway import launch_gateway
 
-
-@contextmanager
-def spark_errors() -> Iterator[None]:
-    """Replace a JVM stack trace with the line that names its cause."""
+    gateway = launch_gateway()
     try:
-        yield
-    except (Py4JError, PySparkException) as error:
-        raise SparkRidgeError(_cause(str(error))) from error
-
-
-def _cause(trace: str) -> str:
-    if module := re.search(r"No module named '([^'.]+)|(Pandas|PyArrow) >= \S+ must be installed", trace):
-        return (
-            f"the executors' Python lacks the package {(module[1] or module[2]).lower()}. "
-            "Install requirements.txt on them, and name that Python in PYSPARK_PYTHON"
-        )
-    python = re.findall(r"^[\w.]*(?:Error|Exception|Invalid): (.+)", trace, re.MULTILINE)
-    java = re.findall(r"^(?:Caused by)?: (.+)", trace, re.MULTILINE)
-    return "Spark failed: " + (python[-1:] or java[-1:] or trace.splitlines() or [""])[0][:500]
-
-
-def run_job(context: SparkContext, action: Callable[[], T], progress: Progress | None = None) -> T:
-    """Run a Spark action on another thread, so that this one can show progress and take Ctrl-C cleanly."""
-    tag = f"sparkridge-{uuid.uuid4().hex}"
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            context.addJobTag(tag)
-            outcome.set_result(action())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    InheritableThread(run, daemon=True).start()
-    try:
-        while not wait([outcome], timeout=0.5).done:
-            if progress and progress.visible:
-                progress.show(_fraction_done(context))
-    except BaseException:
-        with suppress(Py4JError, OSError):
-            while not outcome.done():
-                context.cancelJobsWithTag(tag)
-                wait([outcome], timeout=0.5)
-        raise
-    with spark_errors():
-        return outcome.result()
-
-
-def _fraction_done(context: SparkContext) -> float:
-    tracker = context.statusTracker()
-    stages = [stage for stage in map(tracker.getStageInfo, tracker.getActiveStageIds()) if stage]
-    return sum(stage.numCompletedTasks for stage in stages) / max(sum(stage.numTasks for stage in stages), 1)
+        keys = ("spark.master", "spark.log.level", "spark.ui.enabled", "spark.driver.host")
+        return {key: value for key in keys if (value := gateway.jvm.System.getProperty(key))}
+    finally:
+        gateway.close()

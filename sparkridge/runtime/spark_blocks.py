@@ -5,22 +5,17 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from py4j.protocol import Py4JError
-from pyspark import RDD, SparkContext, TaskContext
-
-from sparkridge.errors import SparkRidgeError
 from sparkridge.numerics.block import Block
 from sparkridge.runtime.block_files import read_blocks, write_blocks
+from sparkridge.runtime.cluster import Cluster, Outcome, PartitionFunction, Parts, quietly
 from sparkridge.runtime.dataset import Blocks, Merge, Prepare, T, Task
 from sparkridge.runtime.progress import Progress
-from sparkridge.runtime.session import run_job
-from sparkridge.runtime.spark_jobs import Outcome, PartitionFunction, cached, gather, run_partitions, shared
 
 
 class _Partial(NamedTuple):
@@ -31,34 +26,32 @@ class _Partial(NamedTuple):
 
 @dataclass
 class _Stored:
-    """`handles` is a tiny cached RDD that holds, for each partition, its number and the name of its file.
+    """`handles` is tiny and cached. It holds, for each partition, its number and the name of its file.
 
     Spark sends a task to the executor that caches its handle, which is where the file was written, and recomputes
     both if that executor is lost. A task that still finds no file reports it, and the driver reruns that partition.
-    It does so on the same RDD: a new one is planned for the cores of the moment, and its partitions hold other rows.
     """
 
-    names: RDD  # Stores the blocks anew whenever it is computed.
+    cluster: Cluster
+    names: Parts  # Stores the blocks anew whenever it is computed.
     progress: Progress
     key: str
-    handles: RDD
+    handles: Parts
     folders: set[Path] = field(default_factory=set)
 
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
-        key, context = self.key, self.handles.context
-        slots, join = context.defaultParallelism, partial(_join, merge)
+        key, slots, join = self.key, self.cluster.slots, partial(_join, merge)
         self.progress.start_pass()
         # Once files have their places, a task for each slot takes all that are near it, and returns one result.
         handles = self.handles.coalesce(slots) if self.folders else self.handles
-        with shared(context, task) as get_task:
-            outcomes = handles.mapPartitions(lambda mine: [Outcome.of(_run_on_stored, key, get_task(), list(mine))])
-            (total,) = gather(outcomes, join, result_bytes, self.progress).values
-            missed = total.missed
+        with self.cluster.shared(task) as get_task:
+            outcomes = handles.map(lambda _, mine: [Outcome.of(_run_on_stored, key, get_task(), list(mine))])
+            if not (totals := outcomes.gathered(join, result_bytes, self.progress).values):
+                return task(iter(()))
+            total, missed = totals[0], totals[0].missed
+            rerun = self.names.map(lambda i, stored: [Outcome.of(_rerun, key, get_task(), i, missed[i], *stored)])
             for start in range(0, len(missed), slots):
-                rerun = self.names.mapPartitionsWithIndex(
-                    lambda i, stored: [Outcome.of(_rerun, key, get_task(), i, missed[i], *stored)]
-                )
-                for outcome in run_partitions(rerun, sorted(missed)[start : start + slots]):
+                for outcome in rerun.collect(only=sorted(missed)[start : start + slots]):
                     total = join(total, outcome.checked().values[0])
         self.folders |= total.folders
         return total.result
@@ -66,21 +59,18 @@ class _Stored:
 
 @contextmanager
 def stored_on_executors(
-    context: SparkContext, source: Callable[[PartitionFunction], RDD], prepare: Prepare, progress: Progress
+    cluster: Cluster, source: Callable[[PartitionFunction], Parts], prepare: Prepare, progress: Progress
 ) -> Iterator[Blocks]:
-    key = f"sparkridge-{uuid.uuid4().hex}"
-    names = source(lambda blocks: [Outcome.of(_store, key, prepare, blocks)])
-    handles = names.mapPartitionsWithIndex(lambda index, outcomes: [(index, outcome) for outcome in outcomes])
-    stored = _Stored(names, progress, key, handles)
+    key, folders = f"sparkridge-{uuid.uuid4().hex}", set[Path]()
     try:
-        with cached(handles):
-            yield stored
+        with (
+            source(lambda blocks: [Outcome.of(_store, key, prepare, blocks)]).pinned() as names,
+            names.map(lambda index, outcomes: [(index, outcome) for outcome in outcomes]).cached() as handles,
+        ):
+            yield _Stored(cluster, names, progress, key, handles, folders)
     finally:
-        with suppress(SparkRidgeError, Py4JError, OSError):
-            # Tasks can't be aimed at executors, so every slot gets one.
-            slots = context.defaultParallelism
-            everywhere = context.parallelize([stored.folders] * slots, slots)
-            run_job(context, partial(everywhere.foreach, partial(_remove, key)))
+        with quietly():  # Tasks can't be aimed at executors, so every slot gets one.
+            cluster.parallelize([folders] * cluster.slots).map(partial(_remove, key)).collect()
 
 
 def _join(merge: Merge[Any], left: _Partial, right: _Partial) -> _Partial:
@@ -128,12 +118,8 @@ def _rerun(key: str, task: Task[Any], index: int, name: str, stored: Outcome) ->
     return _run_on_stored(key, task, [(index, Outcome([name]))])
 
 
-def partition_number() -> int:
-    context = TaskContext.get()
-    return context.partitionId() if context else 0
-
-
-def _remove(key: str, known: set[Path]) -> None:
+def _remove(key: str, _: int, known: Iterable[set[Path]]) -> tuple[()]:
     """Remove this executor's files, and any on this host that a lost executor left."""
-    for folder in known | set(_folders(key)):
+    for folder in set(_folders(key)).union(*known):
         shutil.rmtree(folder, ignore_errors=True)
+    return ()

@@ -122,7 +122,10 @@ def fit_each(data: Any, options: Options, penalties: Callable[[Setup], tuple[Seq
         values, l1_ratio = penalties(setup)
         setup = replace(setup, options=replace(options, l1_ratio=l1_ratio))
         solutions = solve([Job(setup.final, value) for value in values], setup.options)
-        models = [findings.final_model(setup, *pair) for pair in zip(solutions, values, strict=True)]
+        models = []
+        for value, solution in zip(values, solutions, strict=True):
+            examined, inference = examine(setup.final, value, solution, setup.options)
+            models.append(findings.final_model(setup, examined, value, inference))
     for model in models:
         _warn_unless_converged(model)
     return models
