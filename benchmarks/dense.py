@@ -139,14 +139,14 @@ def assignment_lbfgs() -> Race:
     return Race(ours, lambda: peer.fit(frame), penalized_objective(x, t, LAMBDA))
 
 
-def scoring() -> Race:
-    (_, t), path, out = datasets.dense(ROWS, WIDTH), datasets.dense_files(ROWS, WIDTH, "parquet"), Path(SCRATCH.name)
+def scoring(rows: int = ROWS, width: int = WIDTH, ending: str = "") -> Race:
+    (_, t), path, out = datasets.dense(rows, width), datasets.dense_files(rows, width, "parquet"), Path(SCRATCH.name)
     model = normal_solver(t).fit(read(path))
     fit(path).save(out / "model")
 
     def ours() -> Path:
         with open(os.devnull, "w") as silence, redirect_stdout(silence):
-            cli.main(["predict", f"{out}/model", str(path), "--out", f"{out}/ours.parquet"])
+            cli.main(["predict", f"{out}/model", str(path), "--out", f"{out}/ours.parquet{ending}"])
         return out / "ours.parquet"
 
     def peer() -> Path:

@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -95,7 +96,8 @@ def same_folds(rows: int) -> Any:
 def connect_session() -> SparkSession:
     """Connect's client, of a server with the same settings in this process's JVM. Use one kind in a process."""
     builder = SparkSession.builder.remote("local[*]").config("spark.connect.grpc.binding.address", "127.0.0.1")
-    return builder.config(map=SETTINGS).getOrCreate()
+    with warnings.catch_warnings(action="ignore"):  # That the session can't change what the server has just been given.
+        return builder.config(map=SETTINGS).getOrCreate()
 
 
 @cache

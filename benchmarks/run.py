@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import categories, datasets, dense, wide
+from benchmarks import categories, connect, datasets, dense, wide
 from benchmarks.race import Race, run_race
 from sparkridge.report.style import BLUE, GREY, RED, panels, save_figure
 
@@ -45,6 +45,17 @@ ROWS = {
     "poisson-parquet": Row("Claims from Parquet, Poisson", ML, partial(categories.from_parquet, "poisson"), 3, 8),
     "net": Row("Claims, Poisson, L1 share 0.5, 5 folds x 20 lambdas", "glum", categories.search, 4, 15),
     "lasso": Row("500k x 100 lasso, 5 folds x 100 lambdas", "LassoCV", dense.lasso_search, 3, 10),
+    "folder": Row("Scoring 10M x 20 to a folder", "Spark ML transform", partial(dense.scoring, 10**7, 20, "/"), 2, 5),
+    **{
+        f"connect-{work}": Row(f"On Connect: {title}", "classic", partial(connect.against_classic, work), least)
+        for work, title, least in (
+            ("parquet", "1M x 100 Parquet", 0.667),
+            ("frame", "1M x 100 cached DataFrame", 0.667),
+            ("claims", "claims from Parquet, ridge", 0.667),
+            ("squared", "sparse ridge", 0.4),
+            ("logistic", "sparse logistic", 0.4),
+        )
+    },
     "script": Row("The assignment's script, 100k x 100", "an empty job", dense.whole_script, 0.455),
     "small": Row("1,000 x 100 Parquet", ML, partial(dense.from_files, "parquet", 1000, parts=1)),
     "small-arrays": Row("1,000 x 100 arrays", "Ridge", partial(dense.from_arrays, 1000)),

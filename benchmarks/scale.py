@@ -3,18 +3,24 @@
 Memory is the peak of anonymous resident memory, which leaves out mapped files. It is read from /proc, so on Linux.
 """
 
+import io
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from pyspark.sql import SparkSession
+
 import sparkridge
 from benchmarks import datasets
-from benchmarks.race import timed
+from benchmarks.race import SETTINGS, timed
+from sparkridge.cli import main
 
 CASES: dict[str, Any] = {
     "400k x 2^20": {"rows": 400_000, "parts": 4},
@@ -48,14 +54,23 @@ def _watch(peaks: Counter[str]) -> None:
         time.sleep(0.05)
 
 
-def measure(name: str) -> None:
-    from pyspark.sql import SparkSession
+def _small_session() -> Any:
+    return SparkSession.builder.master("local[*]").config(map=SETTINGS | {"spark.driver.memory": "600m"}).getOrCreate()
 
-    spark = (
-        SparkSession.builder.master("local[*]")
-        .config(map={"spark.log.level": "OFF", "spark.ui.showConsoleProgress": "false", "spark.driver.memory": "600m"})
-        .getOrCreate()
-    )
+
+def measure_scoring(rows: int) -> None:
+    _small_session()
+    path, peaks = datasets.dense_files(rows, 20, "parquet"), Counter[str]()
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
+        sparkridge.fit(next(path.iterdir()), reg_param=1, progress=False).save(f"{folder}/model")
+        threading.Thread(target=_watch, args=(peaks,), daemon=True).start()
+        seconds, _ = timed(lambda: main(["predict", f"{folder}/model", str(path), "--out", f"{folder}/out/"]))
+    memory = f"{peaks['python']} | {peaks['driver']} | {peaks['task']}"
+    print(f"| Scoring {rows:,} x 20 to a folder | 20 | 1 | {seconds:.1f} | {memory} |")
+
+
+def measure(name: str) -> None:
+    spark = _small_session()
     path = datasets.libsvm_files(loss="squared", **CASES[name])
     data: Any = path
     if "bits" in CASES[name]:
@@ -73,7 +88,7 @@ def measure(name: str) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        measure(sys.argv[1])
+        measure(sys.argv[1]) if sys.argv[1] in CASES else measure_scoring(int(sys.argv[1]))
     else:
         print(
             "| Data | Columns in use | Passes | Seconds | Driver's Python, MB | With the JVM, MB | A task, MB |",
@@ -82,3 +97,6 @@ if __name__ == "__main__":
         for case, shape in CASES.items():
             datasets.libsvm_files(loss="squared", **shape)
             subprocess.run([sys.executable, "-m", "benchmarks.scale", case], check=True)
+        for rows in (10**6, 10**7):
+            datasets.dense_files(rows, 20, "parquet")
+            subprocess.run([sys.executable, "-m", "benchmarks.scale", str(rows)], check=True)

@@ -104,7 +104,7 @@ class Loss(ABC):
             weight, loss = float(weights.sum()), float(weights @ value)
             require(np.isfinite(loss), "a row to be scored holds a number so large that its loss overflows")
             baseline_loss = float(weights @ self.value_and_slope(baseline + shift, t)[0])
-            pearson = self.pearson(linear + shift, slope, weights) if in_full else 0.0
+            pearson = self.pearson(linear + shift, slope, weights) if in_full and self.power else 0.0
         mean = float(t[0] + weights @ (t - t[0]) / weight)
         histogram = self.histogram(linear, shift, t, weights) if in_full else Histogram()
         return Scores(weight, loss, baseline_loss, mean, float(weights @ (t - mean) ** 2), len(t), pearson, histogram)

@@ -94,13 +94,17 @@ def _vector_parts(array: Any) -> tuple[Any, Any, Any, Any]:
     """Each row's size, the lists of indices and of values, and which rows are dense. A null row has size -1."""
     if pa.types.is_struct(array.type):
         kinds, sizes, indices, values = array.flatten()
-        dense = numbers(kinds) != 0
-        return np.where(dense, _lengths(values), np.nan_to_num(numbers(sizes))).astype(int), indices, values, dense
+        dense, lengths = _whole(kinds, 1) != 0, _lengths(values)
+        return lengths if dense.all() else np.where(dense, lengths, _whole(sizes, 0)), indices, values, dense
     return _lengths(array), None, array, np.ones(len(array), bool)
 
 
 def _lengths(lists: Any) -> Any:
-    return np.nan_to_num(numbers(pc.list_value_length(lists)), nan=-1).astype(int)
+    return _whole(pc.list_value_length(lists), -1)
+
+
+def _whole(integers: Any, for_null: int) -> Any:
+    return np.from_dlpack(integers.cast(pa.int64()).fill_null(for_null) if integers.null_count else integers)
 
 
 def check_sizes(sizes: Any, column: Column, locate: Callable[[int], str]) -> None:
