@@ -15,7 +15,8 @@ from sparkridge.locations import Location, PathLike, shown
 from sparkridge.outputs import writing
 
 SUCCESS, STAGING = "_SUCCESS", "_temporary-predictions-"
-_OURS = re.compile(rf"predictions-\d+-[0-9a-f]{{8}}\.parquet|{SUCCESS}|{STAGING}[0-9a-f]{{8}}")
+_OUR_FILE = re.compile(rf"predictions-\d{{5,}}-run[0-9a-f]{{8}}\.parquet|{SUCCESS}")
+_OUR_FOLDER = re.compile(rf"{STAGING}run[0-9a-f]{{8}}")
 MOVES_AT_ONCE = 16
 
 
@@ -34,15 +35,14 @@ class Staging:
 
     @contextmanager
     def new_part(self) -> Iterator[tuple[str, Any]]:
-        """Its path, and a stream to it."""
+        """Its path, and a stream to it. A failed write stays an OSError, so that Spark tries the task again."""
         path = f"{self.path}/{uuid.uuid4().hex}"
-        with writing(self.name):
-            require(
-                self.filesystem.get_file_info(f"{self.path}/{SUCCESS}").is_file,
-                f"the executors can't see {self.name}. Name a folder that they all share, or a cloud URI",
-            )
-            stream = self.filesystem.open_output_stream(path, compression=None)
-        with stream:
+        require(
+            self.filesystem.get_file_info(f"{self.path}/{SUCCESS}").is_file,
+            f"the executors can't see {self.name}, or another run is writing there. "
+            "Name a folder that they all share, or a cloud URI",
+        )
+        with self.filesystem.open_output_stream(path, compression=None) as stream:
             yield path, stream
 
     def publish(self, parts: Sequence[str]) -> None:
@@ -70,10 +70,14 @@ class Staging:
             filesystem.move(f"{self.path}/{SUCCESS}", marker)
 
 
+def _is_ours(entry: Any) -> bool:
+    return bool((_OUR_FILE if entry.is_file else _OUR_FOLDER).fullmatch(entry.base_name))
+
+
 def _earlier_output(filesystem: Any, folder: str, name: str) -> list[Any]:
     require(not filesystem.get_file_info(folder).is_file, f"cannot write {name}: it is a file")
     entries = filesystem.get_file_info(fs.FileSelector(folder, allow_not_found=True))
-    others = [entry.base_name for entry in entries if not _OURS.fullmatch(entry.base_name)]
+    others = [entry.base_name for entry in entries if not _is_ours(entry)]
     if visible := [other for other in others if not other.startswith(".")]:  # A file manager leaves hidden ones.
         raise SparkRidgeError(f"{name} holds {visible[0]}, so it is not an earlier output. Name a new folder")
     return [entry for entry in entries if entry.base_name not in others]
@@ -84,7 +88,7 @@ def staged(name: PathLike) -> Iterator[Staging]:
     place = Location.of(name)
     with writing(name):
         filesystem, bucket = place.cloud_filesystem() if place.in_cloud else (fs.LocalFileSystem(), "")
-        staging = Staging(filesystem, (bucket + place.path).rstrip("/"), shown(name), uuid.uuid4().hex[:8])
+        staging = Staging(filesystem, (bucket + place.path).rstrip("/"), shown(name), f"run{uuid.uuid4().hex[:8]}")
         _earlier_output(filesystem, staging.folder, staging.name)
         is_new = filesystem.get_file_info(staging.folder).type == fs.FileType.NotFound
         filesystem.create_dir(staging.path)

@@ -42,7 +42,7 @@ def sabotaged_fits(spark, cluster, data, master=None):
 
     for name, source, harm in (
         ("files, blocks deleted", data, lambda: shutil.rmtree(block_folders(cluster)[0])),
-        ("frame, executor killed", frame, lambda: kill_an_executor(spark)),
+        ("frame, executor killed", frame.repartition(5), lambda: kill_an_executor(spark)),
         ("frame, blocks deleted", frame, lose_blocks_and_replan),
         ("files, executor killed", data, lambda: kill_an_executor(spark)),
     ):

@@ -46,7 +46,8 @@ def test_any_fit_with_categories_matches_numpy(seed, engine, reg_param, intercep
             {"type": 0, "size": 2, "indices": row.indices, "values": row.data}
             for row in (rows[[i]] for i in range(300))
         ]
-        table = table.append_column("v", pa.array(vectors if numbers == "sparse" else list(x)))
+        kind = pa.struct((key, pa.array([cell]).type) for key, cell in vectors[0].items())
+        table = table.append_column("v", pa.array(vectors, kind) if numbers == "sparse" else pa.array(list(x)))
     options = {"weight": "w", "intercept": intercept, "standardize": True, "engine": engine, "tolerance": 1e-11}
     model = fit(table, reg_param=reg_param, **options)
     assert model.feature_names[x.shape[1] :] == list(dummies)

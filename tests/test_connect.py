@@ -46,6 +46,7 @@ def test_a_path_stays_on_threads_unless_a_master_is_named(spark, server, parts, 
     ("arguments", "message"),
     [
         (["--master", f"sc://127.0.0.1:{free_port()}/;token=secret"], "cannot reach Spark Connect at 127.0.0.1"),
+        (["--master", f"sc://127.0.0.1:{free_port()};token=secret"], "cannot reach Spark Connect at 127.0.0.1"),
         (["--master", "local[2]"], "use sc://HOST:PORT"),
     ],
 )

@@ -102,7 +102,9 @@ def test_a_label_in_millions_is_not_left_shrunken():
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
 def test_wide_sparse_data(loss):
     random = np.random.default_rng(0)
-    x = sparse.hstack([random.random((2000, 5)) < 0.2, sparse.random_array((2000, 30_000), density=5e-4, rng=0)], "csr")
+    x = sparse.hstack(
+        [random.random((2000, 5)) < 0.2, sparse.random_array((2000, 30_000), density=5e-4, random_state=0)], "csr"
+    )
     t = random.poisson(np.exp(x[:, :5].sum(axis=1) - 1.5)).clip(max=1 if loss == "logistic" else None)
     model = fit((x, t), loss=loss, l1_ratio=1)
     slope = slopes(loss, x @ model.coefficients + model.intercept, t) / 2000

@@ -62,7 +62,7 @@ def test_cross_validation_matches_scikit_learn(loss, power):
 @pytest.mark.parametrize("loss", POWERS)
 def test_wide_sparse_data(loss):
     random = np.random.default_rng(0)
-    x = sparse.random_array((1500, 20_000), density=1e-3, rng=0, format="csr")
+    x = sparse.random_array((1500, 20_000), density=1e-3, random_state=0, format="csr")
     t = random.poisson(np.exp(x @ random.normal(0, 0.3, 20_000))) + (loss == "gamma")
     model = fit((x, t), reg_param=1e-3, loss=loss)
     slope = slopes(loss, x @ model.coefficients + model.intercept, t) / 1500

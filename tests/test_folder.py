@@ -94,7 +94,7 @@ def test_nothing_else_is_replaced(predict, out, message, tmp_path):
 
 
 def test_what_a_killed_run_left_is_cleared(predict, problem, tmp_path):
-    (tmp_path / "out/_temporary-predictions-0123abcd").mkdir(parents=True)
-    write(tmp_path / "out/_temporary-predictions-0123abcd/half", "")
+    (tmp_path / "out/_temporary-predictions-run0123abcd").mkdir(parents=True)
+    write(tmp_path / "out/_temporary-predictions-run0123abcd/half", "")
     predict()
     assert_whole(tmp_path / "out", problem)

@@ -42,6 +42,8 @@ def test_predict_is_lazy_and_keeps_the_other_columns(spark):
     scored = model.predict(frame).collect()
     assert [row[:-1] for row in scored] == [tuple(row) for row in frame.collect()]
     assert [row.prediction for row in scored] == [pytest.approx(9), None]
+    with pytest.raises(SparkRidgeError, match="column 'x' holds struct"):
+        model.predict(frame.withColumn("x", sql.struct("x")))
     assert model.predict(frame.limit(0)).count() == model.predict(spark.createDataFrame([], schema)).count() == 0
 
 

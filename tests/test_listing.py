@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from helpers import coefficients, hadoop_uri, write, write_tree
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from sparkridge import SparkRidgeError, fit
 from sparkridge.readers.partitions import partition_values
@@ -73,7 +74,8 @@ def test_partition_columns_are_typed_as_spark_types_them(spark, tmp_path):
     columns |= {"e": ["1", "x%2Fy z"], "f": ["true", "false"], "g": ["7", "__HIVE_DEFAULT_PARTITION__"]}
     paths = ["".join(f"/{key}={values[i]}" for key, values in columns.items()) + "/p.csv" for i in range(2)]
     write_tree(tmp_path, {path[1:]: str(i) for i, path in enumerate(paths)})
-    theirs = spark.read.csv(str(tmp_path)).orderBy("_c0").drop("_c0").toArrow()
+    theirs = spark.read.csv(str(tmp_path)).orderBy("_c0").drop("_c0")
+    theirs = pa.Table.from_pylist([row.asDict() for row in theirs.collect()], to_arrow_schema(theirs.schema))
     for i, ours in enumerate(partition_values(paths)):
         assert ours == {key: theirs[key][i] for key in columns}
 

@@ -166,3 +166,8 @@ def test_divide_refuses_a_partition_with_one_class(tmp_path):
     write(tmp_path / "b", "x,label\n1,0\n2,0\n")
     with pytest.raises(SparkRidgeError, match="partition has only one class"):
         fit(tmp_path, loss="logistic", reg_param=0.1, solver="divide")
+
+
+def test_predict_does_not_look_at_the_label(problem):
+    model = fit((problem[0], problem[1] > 3), reg_param=1, loss="logistic")
+    np.testing.assert_array_equal(model.predict(problem), model.predict(problem[0]))

@@ -135,6 +135,9 @@ def test_every_param_is_there_with_its_default(spark, ours, theirs):
         {param.name: value for param, value in kind().extractParamMap().items()} for kind in (ours, theirs)
     )
     assert found == expected and [p.name for p in ours().params] == [p.name for p in theirs().params]
+    for params in [{"thresholds": [0.8, 0.3]}, {"threshold": 0.3}] * (ours is RidgeClassifier):
+        assert ours(**params).getThreshold() == pytest.approx(theirs(**params).getThreshold())
+        assert ours(**params).getThresholds() == theirs(**params).getThresholds()
     assert ours(**expected).setAggregationDepth(3).getAggregationDepth() == 3
 
 
@@ -155,7 +158,7 @@ def test_what_we_lack_is_refused(frame, stage, message):
         stage().fit(frame.withColumn("one or two", frame["clicked"] + 1))
 
 
-def test_the_summary_has_the_usual_metrics(frame):
+def test_the_summary_has_the_usual_metrics(frame, tmp_path):
     ours, theirs = (kind(weightCol="w").fit(frame) for kind in (RidgeRegression, LinearRegression))
     assert ours.hasSummary and isinstance(ours, type(theirs)) and ours.copy().summary.residuals.count() == 300
     for name in (
@@ -167,6 +170,8 @@ def test_the_summary_has_the_usual_metrics(frame):
         "tValues",
     ):
         assert getattr(ours.summary, name) == pytest.approx(getattr(theirs.summary, name), rel=1e-3), name
+    ours.save(str(tmp_path / "m"))
+    assert type(ours).load(str(tmp_path / "m")).intercept == ours.intercept
     params = {"labelCol": "clicked", "regParam": 0.1, "thresholds": [0.3, 0.7], "family": "Binomial"}
     ours, theirs = (kind(**params).fit(frame).summary for kind in (RidgeClassifier, LogisticRegression))
     for name in ("areaUnderROC", "accuracy", "recallByLabel"):

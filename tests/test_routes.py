@@ -7,6 +7,7 @@ import polars
 import pyarrow as pa
 import pytest
 from helpers import assert_same, csv_text, hadoop_uri, write
+from pyspark.sql.pandas.types import from_arrow_schema
 from routes import check_route, check_rows, write_parts
 
 from sparkridge import SparkRidgeError, fit
@@ -57,7 +58,10 @@ def test_a_stream_that_can_be_read_once():
 
 
 def test_a_spark_frame(spark):
-    check_route(lambda table, *_: spark.createDataFrame(table), 3, same_folds=False)
+    def frame(table, *_):
+        return spark.createDataFrame(table.to_pylist(), from_arrow_schema(table.schema))
+
+    check_route(frame, 3, same_folds=False)
 
 
 def test_hadoops_own_compression(spark, tmp_path, problem):

@@ -18,7 +18,7 @@ from sparkridge.engines.block_engine import BlockEngine
 
 def sparse_problem(rows, width, density, seed=0):
     random = np.random.default_rng(seed)
-    x = sparse.random_array((rows, width), density=density, format="csr", rng=random)
+    x = sparse.random_array((rows, width), density=density, format="csr", random_state=random)
     return x, x @ random.standard_normal(width) + 2 + 0.3 * random.standard_normal(rows)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_model, assert_same, cli, csv_text, libsvm_text, ridge, write, write_parquet
+from helpers import assert_model, assert_same, cli, csv_text, libsvm_text, ridge, run_python, write, write_parquet
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.linalg import Vectors
 
@@ -169,6 +169,7 @@ def test_ctrl_c_cancels_the_job_and_nothing_remains(sc, problem, leftovers):
             time.sleep(0.1)
         os.kill(os.getpid(), signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it.
     threading.Thread(target=interrupt_once_blocks_exist, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         fit(sc.parallelize(list(zip(*problem, strict=True)), 2).mapPartitionsWithIndex(stalling), engine="block")
@@ -179,3 +180,13 @@ def test_fit_never_unpickles_a_file(sc, tmp_path):
     sc.parallelize([([1.0], 2.0)], 1).saveAsPickleFile(str(tmp_path / "pickles"))
     with pytest.raises(SparkRidgeError, match="holds pickles"):
         fit(tmp_path / "pickles")
+
+
+@pytest.mark.slow
+def test_a_stopped_context_is_not_an_active_session(parts):
+    code = f"""if True:
+        import pyspark.sql, sparkridge
+        pyspark.sql.SparkSession.builder.master("local[1]").getOrCreate().sparkContext.stop()
+        print([sparkridge.fit("{parts}", reg_param=1, master=one).report["runtime"] for one in ("", "local[2]", "")])
+    """
+    assert run_python("-c", code).stdout == "['threads', 'Spark (local[2])', 'threads']\n"

@@ -166,7 +166,7 @@ def test_separation_is_named_and_not_printed():
 
 
 def test_tables_without_errors_say_so():
-    x = sparse.random_array((50, 10**4), density=0.02, rng=0)
+    x = sparse.random_array((50, 10**4), density=0.02, random_state=0)
     for data in ((x, np.arange(50)), ([[1], [2]], [1, 3])):
         model = fit(data, reg_param=0)
         assert model.table()["std_error"].isna().all() and "No standard errors" in model.summary()

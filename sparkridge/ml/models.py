@@ -39,7 +39,7 @@ class TrainingSummary:
 
     def _tests(self, column: str) -> list[float]:
         columns = self.model.terms().columns
-        require(column in columns, "standard errors and tests need regParam=0, since a penalty biases the estimates")
+        require(column in columns, "standard errors and tests need regParam=0, squared loss and at most 4,000 features")
         return list(np.roll(columns[column], -self.model.report["has_intercept"]).tolist())  # The intercept goes last.
 
     @property
@@ -57,11 +57,13 @@ class TrainingSummary:
 
 # These are saved as their bases, which have no summary once they are loaded.
 class LinearRegressionModel(regression.LinearRegressionModel):
+    read: Any = regression.LinearRegressionModel.read
     hasSummary: Any = True
     summary: Any = None
 
 
 class LogisticRegressionModel(classification.LogisticRegressionModel):
+    read: Any = classification.LogisticRegressionModel.read
     hasSummary: Any = True
     summary: Any = None
 

@@ -168,10 +168,16 @@ class RidgeClassifier(_Ridge, replaces=LogisticRegression):
         for name, other in (("threshold", "thresholds"), ("thresholds", "threshold")):
             if params.get(name) is not None and params.get(other) is None:
                 self.clear(self.getParam(other))
-        require(
-            len(params.get("thresholds") or (0, 0)) == 2, "thresholds must have a value for each of the two classes"
-        )
+        is_pair = params.get("thresholds") is None or len(params["thresholds"]) == 2
+        require(is_pair, "thresholds must have a value for each of the two classes")
         return super().setParams(**params)
+
+    def getThreshold(self) -> float:
+        negative, positive = self.getThresholds()
+        return float(positive / (negative + positive) if self.isSet("thresholds") else positive)
+
+    def getThresholds(self) -> list[float]:
+        return list(self._value("thresholds") or [1 - self._value("threshold"), self._value("threshold")])
 
     def _per_reg_param(self, setup: Setup) -> tuple[float, float]:
         ratio = _bessel(setup) if setup.standardize else 1.0

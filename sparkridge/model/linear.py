@@ -1,7 +1,7 @@
 """Coefficients, together with everything needed to read them and to apply them to new data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -158,7 +158,8 @@ class Model:
         `reading` takes `missing`, `header`, `separator`, `decimal`, `encoding` and `index_base`, as `fit` does.
         """
         with open_matched(data, self.layout, self.unnamed_columns, Applying(**reading)) as dataset:
-            return dataset.with_predictions(self._predict_blocks, warn_of_unseen)
+            inputs = dataset.read_as(replace(dataset.layout, label=None, weight=None))
+            return inputs.with_predictions(self._predict_blocks, warn_of_unseen)
 
     def _predict_blocks(self, blocks: Iterator[Block]) -> Iterator[Any]:
         """Each block's predictions, and then the unseen levels of them all."""

@@ -22,7 +22,7 @@ from sparkridge.numerics.block import Block
 from sparkridge.numerics.merging import Additive, Keyed
 from sparkridge.numerics.scores import Scores
 from sparkridge.output_folder import Staging, staged
-from sparkridge.outputs import atomic, names_a_folder, writing
+from sparkridge.outputs import atomic, names_a_folder
 from sparkridge.readers.cells import plain
 from sparkridge.readers.table import PREDICTION
 from sparkridge.runtime.dataset import Dataset
@@ -114,7 +114,7 @@ def _write_parts(model: Model, finish: Finish, staging: Staging, blocks: Iterato
 
     for _, own in groupby(blocks, run_of):
         first = next(rest := iter(own))
-        with writing(staging.name), staging.new_part() as (path, stream):
+        with staging.new_part() as (path, stream):
             counts += _write_parquet(stream, _predict(model, finish, chain([first], rest)))
         counts.parts.append((int(first.positions[0]), path))
     return counts

@@ -65,7 +65,7 @@ class Parts(ABC):
     @property
     @abstractmethod
     def count(self) -> int:
-        """Of the partitions, or a guess at it."""
+        """Of the partitions, or about their most."""
 
     @abstractmethod
     def map(self, function: Callable[[int, Iterator[Any]], Iterable[Any]]) -> "Parts":

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +18,6 @@ from sparkridge.runtime.cluster import (
     Parts,
     cached,
     package_archive,
-    partition_number,
     result_rows,
     results_of,
     spark_errors,
@@ -26,16 +26,22 @@ from sparkridge.runtime.dataset import Merge, T
 from sparkridge.runtime.progress import Progress
 
 SLOTS_SECONDS = 60  # Counting the slots takes a job, and they change only as executors come and go.
-PARTITIONS_PER_SLOT = 4  # The guess for a user's DataFrame, which can't be asked.
+PARTITIONS_PER_SLOT = 4  # A DataFrame can't be asked how many it has, so it is coalesced to at most these.
 
 
-def _results_in(batches: Iterable[Any]) -> Iterator[Any]:
-    for batch in batches:
-        yield from zip((piece.as_buffer() for piece in batch["piece"]), batch["last"].to_pylist(), strict=True)
+NUMBER = "__sparkridge_partition"
+Numbered = Callable[[int, Iterator[Any]], Iterable[Any]]
 
 
-def _unpickled(batches: Iterable[Any]) -> Iterator[Any]:
-    return results_of(_results_in(batches))
+def _unpickled(_: int, batches: Iterable[Any]) -> Iterator[Any]:
+    rows = (zip(batch["piece"], batch["last"].to_pylist(), strict=True) for batch in batches)
+    return results_of((piece.as_buffer(), is_last) for piece, is_last in chain.from_iterable(rows))
+
+
+def _with_number(function: Numbered, batches: Iterator[Any]) -> Iterable[Any]:
+    """The number comes with the rows: a task that recomputes a lost partition for another has that one's."""
+    first = next(batches := filter(len, batches), None)
+    return () if first is None else function(first[NUMBER][0].as_py(), chain([first], batches))
 
 
 @dataclass
@@ -43,7 +49,7 @@ class FrameParts(Parts):
     """What `function` makes of each partition of `frame`. Functions are composed, so that a job has one Python step."""
 
     frame: Any
-    function: PartitionFunction
+    function: Numbered
     partitions: int
     may_move: bool = False  # Spark plans its partitions anew for each job.
 
@@ -51,18 +57,22 @@ class FrameParts(Parts):
     def count(self) -> int:
         return self.partitions
 
-    def _rows(self) -> Any:
-        return self.frame if self.function is _unpickled else result_rows(self.frame, self.function)
+    def _computed(self) -> Any:
+        numbered = self.frame.selectExpr("*", f"spark_partition_id() AS {NUMBER}")
+        return result_rows(numbered, partial(_with_number, self.function))
 
-    def map(self, function: Callable[[int, Iterator[Any]], Iterable[Any]]) -> "FrameParts":
+    def _rows(self) -> Any:
+        return self.frame if self.function is _unpickled else self._computed()
+
+    def map(self, function: Numbered) -> "FrameParts":
         first = self.function
-        return replace(self, function=lambda batches: function(partition_number(), iter(first(batches))))
+        return replace(self, function=lambda number, batches: function(number, iter(first(number, batches))))
 
     def coalesce(self, count: int) -> "FrameParts":
         return FrameParts(self._rows().coalesce(count), _unpickled, min(count, self.count))
 
     def merged_in_threes(self, merge: Merge[Any]) -> "FrameParts":
-        count, rows = -(-self.count // 3), result_rows(self.frame, self.function)
+        count, rows = -(-self.count // 3), self._computed()
         together = rows.selectExpr("*", "shiftright(number, 32) AS task").repartition(count, "task")
         parts = FrameParts(together.sortWithinPartitions("number"), _unpickled, count)
         return parts.map(lambda _, items: [reduce(merge, items, first) for first in items])
@@ -81,7 +91,7 @@ class FrameParts(Parts):
         first, wanted = self.function, set(only or ())
         parts = self if only is None else replace(self, function=partial(_in_partitions, wanted, first))
         with spark_errors():
-            return list(_unpickled(parts._rows().toArrow().to_batches()))
+            return list(_unpickled(0, parts._rows().toArrow().to_batches()))
 
     def in_order(self, progress: Progress, is_small_and_ordered: bool) -> Iterator[Any]:
         """Only files that tasks open come this way, and their partitions are in order."""
@@ -89,14 +99,14 @@ class FrameParts(Parts):
             yield from results_of(self._rows().toLocalIterator())
 
 
-def _in_partitions(wanted: set[int], function: PartitionFunction, batches: Iterator[Any]) -> Iterable[Any]:
-    if partition_number() in wanted:
-        return function(batches)
+def _in_partitions(wanted: set[int], function: Numbered, number: int, batches: Iterator[Any]) -> Iterable[Any]:
+    if number in wanted:
+        return function(number, batches)
     deque(batches, maxlen=0)  # A worker that leaves its input unread can't be used again.
     return ()
 
 
-def _items(items: Sequence[Any], batches: Iterable[Any]) -> list[Any]:
+def _items(items: Sequence[Any], _: int, batches: Iterable[Any]) -> list[Any]:
     return [items[i] for batch in batches for i in batch["id"].to_pylist()]
 
 
@@ -127,7 +137,9 @@ class Connect(Cluster):
         return FrameParts(self.session.range(0, len(items), 1, len(items)), partial(_items, items), len(items))
 
     def map_batches(self, frame: Any, function: PartitionFunction, is_pinned: bool = False) -> FrameParts:
-        return FrameParts(frame, function, PARTITIONS_PER_SLOT * self.slots, may_move=not is_pinned)
+        most = PARTITIONS_PER_SLOT * self.slots
+        frame = frame if is_pinned else frame.coalesce(most)
+        return FrameParts(frame, lambda _, batches: function(batches), most, may_move=not is_pinned)
 
     def shared(self, value: T) -> AbstractContextManager[Callable[[], T]]:
         return nullcontext(lambda: value)

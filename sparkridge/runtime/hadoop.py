@@ -134,9 +134,9 @@ class HadoopDataset(SparkDataset):
         """A partition for each block of each file, whatever the number of cores. Its first line tells its place."""
         user = SparkSession(self.cluster.context)
         session = user.newSession()
-        for key, value in user.conf.getAll.items():  # Credentials may have been set on the user's session.
+        for key, _ in user.sql("SET").collect():  # Credentials may have been set on the user's session.
             if not key.startswith("spark.") or key.startswith("spark.hadoop."):
-                session.conf.set(key, value)
+                session.conf.set(key, user.conf.get(key) or "")  # SET blanks out secrets.
         for key in ("maxPartitionBytes", "openCostInBytes"):
             session.conf.set(f"spark.sql.files.{key}", str(block))
         session.conf.unset("spark.sql.files.maxPartitionNum")

@@ -6,6 +6,11 @@ import subprocess
 import sys
 
 
+def is_submitted() -> bool:
+    """Under spark-submit, a JVM is there already."""
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
 def java_problem() -> str | None:
     java = os.path.join(os.environ["JAVA_HOME"], "bin", "java") if os.environ.get("JAVA_HOME") else "java"
     try:

@@ -18,6 +18,7 @@ from sparkridge.readers.memory import open_memory
 from sparkridge.readers.table import Layout
 from sparkridge.readers.text import NotText
 from sparkridge.runtime.dataset import Dataset
+from sparkridge.runtime.java import is_submitted
 from sparkridge.runtime.progress import Progress
 from sparkridge.runtime.threads import ThreadDataset
 
@@ -64,7 +65,7 @@ class _Opener:
 
     def wants_spark(self, place: Location) -> bool:
         """A Connect server is on another machine, as a rule, so a path stays here unless a master is named."""
-        if self.reading.master or "PYSPARK_GATEWAY_PORT" in os.environ:
+        if self.reading.master or is_submitted():
             return True
         if "pyspark" not in sys.modules:
             return False
@@ -134,6 +135,8 @@ class _Opener:
             is_frame or "RDD" in kinds, f"{type(data).__module__} objects are not supported: pass a DataFrame or an RDD"
         )
         if is_frame:
-            return FrameDataset(describe_frame(data, self.trained), self.progress, cluster_of(data), data)
-        cluster = cluster_of(data)
+            return FrameDataset(
+                describe_frame(data, self.trained), self.progress, cluster_of(data, self.reading.master), data
+            )
+        cluster = cluster_of(data, self.reading.master)
         return RddDataset(describe_rdd(data, name), self.progress, cluster, data)

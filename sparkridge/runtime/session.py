@@ -5,7 +5,7 @@ import socket
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,9 +16,10 @@ from sparkridge.errors import SparkRidgeError, option, require
 from sparkridge.runtime.classic import Classic
 from sparkridge.runtime.cluster import Cluster, quietly, spark_errors
 from sparkridge.runtime.connect import Connect
-from sparkridge.runtime.java import java_problem
+from sparkridge.runtime.java import is_submitted, java_problem
 
 CONNECT, CONNECT_PORT, CONNECT_SECONDS = "sc://", 15002, 10
+MODE = "SPARK_CONNECT_MODE_ENABLED"
 OWNER = "spark.sparkridge.owner"  # Tells a context that we started from one that was there.
 
 
@@ -28,20 +29,27 @@ def is_connect(thing: Any) -> bool:
 
 
 def active_session() -> Any:
-    with suppress(SparkRidgeError), spark_errors():
-        return SparkSession.active()
+    with suppress(SparkRidgeError, AttributeError), spark_errors():
+        session = SparkSession.active()
+        if is_connect(session) or session.sparkContext.applicationId:  # A session outlives a stopped context.
+            return session
     return None
 
 
-def is_submitted() -> bool:
-    return "PYSPARK_GATEWAY_PORT" in os.environ
+def _require_master(master: str | None, context: Any) -> None:
+    require(
+        not master or master == context.master,
+        f"master {master} was asked for, but a session on {context.master} is active",
+    )
 
 
-def cluster_of(data: Any) -> Cluster:
+def cluster_of(data: Any, master: str | None) -> Cluster:
     """The one that holds a DataFrame or an RDD."""
     if is_connect(data):
         return Connect(data.sparkSession)
-    return Classic(data.sparkSession.sparkContext if hasattr(data, "sparkSession") else data.context)
+    context = data.sparkSession.sparkContext if hasattr(data, "sparkSession") else data.context
+    _require_master(master and master.partition(";")[0], context)
+    return Classic(context)
 
 
 @contextmanager
@@ -57,7 +65,7 @@ def open_cluster(master: str | None = None) -> Iterator[Cluster]:
 
 @contextmanager
 def _connect_session(url: str | None) -> Iterator[Any]:
-    active, address = active_session(), urlsplit(url or "")
+    active, address = active_session(), urlsplit((url or "").partition(";")[0])  # A token may follow.
     if is_connect(active) and address.hostname in (None, active.client.host):
         yield active
         return
@@ -65,18 +73,20 @@ def _connect_session(url: str | None) -> Iterator[Any]:
     try:  # The client would go on trying for ten minutes.
         socket.create_connection((address.hostname or "", address.port or CONNECT_PORT), CONNECT_SECONDS).close()
     except (OSError, ValueError) as error:
-        raise SparkRidgeError(f"cannot reach Spark Connect at {address.netloc.partition(';')[0]}: {error}") from None
-    try:
-        with spark_errors():
-            session = SparkSession.builder.remote(str(url)).create()
-    except (ImportError, SparkRidgeError) as error:
-        lacks = isinstance(error.__cause__ or error, ImportError)
-        raise SparkRidgeError("Spark Connect needs 'pip install pyspark[connect]'" if lacks else str(error)) from None
-    try:
+        raise SparkRidgeError(f"cannot reach Spark Connect at {address.netloc}: {error}") from None
+    with ExitStack() as stack:
+        if MODE not in os.environ:  # PySpark sets it, and would then refuse this process a classic session.
+            stack.callback(os.environ.pop, MODE, None)
+        try:
+            with spark_errors():
+                session = SparkSession.builder.remote(str(url)).create()
+        except (ImportError, SparkRidgeError) as error:
+            if isinstance(error.__cause__ or error, ImportError):
+                raise SparkRidgeError("Spark Connect needs 'pip install pyspark[connect]'") from None
+            # PySpark's own message may quote the token.
+            raise SparkRidgeError(f"the address should read {CONNECT}HOST:PORT/;NAME=VALUE;NAME=VALUE") from None
+        stack.callback(session.stop)
         yield session
-    finally:
-        with quietly():
-            session.stop()
 
 
 def require_jvm(needer: str, instead: str, data: Any = None) -> None:
@@ -86,7 +96,9 @@ def require_jvm(needer: str, instead: str, data: Any = None) -> None:
 
 
 @contextmanager
-def spark_context(master: str | None, needer: str, instead: str = f"{CONNECT}HOST:PORT") -> Iterator[Any]:
+def spark_context(
+    master: str | None, needer: str, instead: str = f"{CONNECT}HOST:PORT, no master, or the whole of PySpark"
+) -> Iterator[Any]:
     require_jvm(needer, instead)
     from pyspark import SparkConf, SparkContext
 
@@ -95,10 +107,7 @@ def spark_context(master: str | None, needer: str, instead: str = f"{CONNECT}HOS
         settings = {} if active_session() else _quiet_settings(master) | {OWNER: owner}
         context = SparkContext.getOrCreate(SparkConf().setAll(list(settings.items())))
     if context.getConf().get(OWNER, "") != owner:
-        require(
-            master in (None, context.master),
-            f"master {master} was asked for, but a session on {context.master} is active",
-        )
+        _require_master(master, context)
         yield context
         return
     if str(context.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -171,11 +171,14 @@ class FrameDataset(SparkDataset):
         """By a pandas UDF, which every version of Spark has, and which leaves the other columns in the JVM."""
         import pandas as pd
 
-        layout = replace(self.layout, label=None, weight=None)
+        layout = self.layout
         with spark_errors():
             carriers = dict(zip(layout.names, self._carriers(layout, through_pandas=True), strict=True))
-        for name in layout.categorical:  # pandas would round whole numbers beside a null.
-            if isinstance(self.frame.schema[name].dataType, types.IntegralType):
+        for name in layout.names:
+            kind, is_category = self.frame.schema[name].dataType, name in layout.categorical
+            is_usable = isinstance(kind, types.AtomicType | types.NullType) or (_is_vector(kind) and not is_category)
+            require(is_usable, f"{NAME}, column {name!r} holds {kind.simpleString()[:60]}, which the model can't use")
+            if is_category and isinstance(kind, types.IntegralType):  # pandas would round them beside a null.
                 carriers[name] = _Carrier(_column(name).cast("string"), pa.string())
         ways = {name: carrier[1:] for name, carrier in carriers.items()}
 

@@ -124,7 +124,8 @@ def fit_each(data: Any, options: Options, penalties: Callable[[Setup], tuple[Seq
         solutions = solve([Job(setup.final, value) for value in values], setup.options)
         models = []
         for value, solution in zip(values, solutions, strict=True):
-            examined, inference = examine(setup.final, value, solution, setup.options)
+            is_free = not setup.engine.takes_passes
+            examined, inference = examine(setup.final, value, solution, setup.options) if is_free else (solution, None)
             models.append(findings.final_model(setup, examined, value, inference))
     for model in models:
         _warn_unless_converged(model)
