@@ -102,7 +102,7 @@ def check_rows(source_of, seed, rows, form, cuts, same_folds=True):
     if same_folds:
         assert model.report["selection"]["losses"] == pytest.approx(expected.report["selection"]["losses"], rel=1e-8)
     else:
-        predictions = predictions.toArrow()["prediction"]
+        predictions = [row.prediction for row in predictions.select("prediction").collect()]
     np.testing.assert_allclose(predictions, expected.predict(plain), atol=1e-7)
     filled = np.where(np.isnan(x), np.nanmean(x, axis=0), x)
     assert_model(

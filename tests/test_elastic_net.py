@@ -105,7 +105,7 @@ def test_wide_sparse_data(loss):
     x = sparse.hstack(
         [random.random((2000, 5)) < 0.2, sparse.random_array((2000, 30_000), density=5e-4, random_state=0)], "csr"
     )
-    t = random.poisson(np.exp(x[:, :5].sum(axis=1) - 1.5)).clip(max=1 if loss == "logistic" else None)
+    t = random.poisson(np.exp(x[:, :5].sum(axis=1) - 1.5)).clip(0, 1 if loss == "logistic" else None)
     model = fit((x, t), loss=loss, l1_ratio=1)
     slope = slopes(loss, x @ model.coefficients + model.intercept, t) / 2000
     assert_optimal(x.T @ slope, model.coefficients, model.reg_param, 0, 1e-8)

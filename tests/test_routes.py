@@ -50,6 +50,8 @@ def test_on_spark(spark, on_route, name):
 
 @pytest.mark.parametrize("form", ["txt", "csv.gz", "csv.zst", "zip", "jsonl", "parquet", "orc"])
 def test_each_kind_of_bytes_through_hadoop(spark, on_route, form):
+    if form == "csv.zst" and spark.version < "4.1":
+        pytest.skip("this Spark unpacks zstd only with Hadoop's native library")
     check_rows(on_route("Hadoop URI"), 1, 260, form, [0, 30])
 
 
