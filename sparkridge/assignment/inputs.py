@@ -74,9 +74,7 @@ def open_inputs(arguments: argparse.Namespace, batches: MiniBatches) -> Iterator
             dataset.progress.close()
             yield train, test
 
-    with (
-        spark_context(None, "the assignment needs", "sparkridge fit"),
-        spark_errors(),
-        open_training_data(arguments.train, options, first_pass, trust_pickles=True) as inputs,
-    ):
-        yield inputs
+    with spark_context(None, "the assignment needs", "sparkridge fit") as context, spark_errors():
+        options.master = context.master
+        with open_training_data(arguments.train, options, first_pass, trust_pickles=True) as inputs:
+            yield inputs
