@@ -35,14 +35,6 @@ def main() -> None:
         for rows in (10**6, 10**7):
             measure(f"`fit`, claims of {rows:,} rows in Parquet", "fit", datasets.claims_files(rows), "--out", clicks)
         for rows in (10**6, 10**7):
-            flags = "--loss", "poisson", "--l1-ratio", "0.5", "--reg-param", "1e-3", "1e-4", "--out", clicks
-            measure(
-                f"`fit`, the same, Poisson, L1, 2 lambdas, {rows:,} rows",
-                "fit",
-                datasets.claims_files(rows, True),
-                *flags,
-            )
-        for rows in (10**6, 10**7):
             data = datasets.dense_files(rows, 10, "csv.gz", 1)
             measure(
                 f"`predict`, one gzipped CSV of {rows:,} x 10", "predict", model, data, "--keep", "label", "--out", out

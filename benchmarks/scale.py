@@ -11,7 +11,9 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,49 +56,60 @@ def _watch(peaks: Counter[str]) -> None:
         time.sleep(0.05)
 
 
-def _small_session() -> Any:
-    return SparkSession.builder.master("local[*]").config(map=SETTINGS | {"spark.driver.memory": "600m"}).getOrCreate()
-
-
-def measure_scoring(rows: int) -> None:
-    _small_session()
-    path, peaks = datasets.dense_files(rows, 20, "parquet"), Counter[str]()
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
-        sparkridge.fit(next(path.iterdir()), reg_param=1, progress=False).save(f"{folder}/model")
-        threading.Thread(target=_watch, args=(peaks,), daemon=True).start()
-        seconds, _ = timed(lambda: main(["predict", f"{folder}/model", str(path), "--out", f"{folder}/out/"]))
-    memory = f"{peaks['python']} | {peaks['driver']} | {peaks['task']}"
-    print(f"| Scoring {rows:,} x 20 to a folder | 20 | 1 | {seconds:.1f} | {memory} |")
-
-
-def measure(name: str) -> None:
-    spark = _small_session()
-    path = datasets.libsvm_files(loss="squared", **CASES[name])
+def _sparse(name: str) -> Callable[[], Any]:
+    path, spark = datasets.libsvm_files(loss="squared", **CASES[name]), _small_session()
     data: Any = path
     if "bits" in CASES[name]:
         spark.conf.set("spark.sql.files.openCostInBytes", str(2**27))  # A partition for each file.
         data = spark.read.format("libsvm").option("numFeatures", 2**24).load(str(path))
         assert data.rdd.getNumPartitions() == 200
     sparkridge.fit(next(path.iterdir()), reg_param=1, tolerance=1, progress=False)  # Starts the Python workers.
-    peaks: Counter[str] = Counter()
+    return partial(sparkridge.fit, data, reg_param=1e-4, solver="cg", tolerance=1e-4, progress=False)
+
+
+def _claims(rows: int) -> Callable[[], Any]:
+    path, _ = datasets.claims_files(rows, counts=True), _small_session()
+    return partial(sparkridge.fit, path, reg_param=[1e-3, 1e-4], loss="poisson", l1_ratio=0.5, progress=False)
+
+
+def _scoring(rows: int) -> Callable[[], Any]:
+    path, _ = datasets.dense_files(rows, 20, "parquet"), _small_session()
+    (model := sparkridge.fit(next(path.iterdir()), reg_param=1, progress=False)).save(f"{SCRATCH.name}/model")
+
+    def score() -> Any:
+        with redirect_stdout(io.StringIO()):
+            main(["predict", f"{SCRATCH.name}/model", str(path), "--out", f"{SCRATCH.name}/out/"])
+        return model
+
+    return score
+
+
+def _small_session() -> Any:
+    return SparkSession.builder.master("local[*]").config(map=SETTINGS | {"spark.driver.memory": "600m"}).getOrCreate()
+
+
+SCRATCH = tempfile.TemporaryDirectory()
+WORK: dict[str, Any] = {name: partial(_sparse, name) for name in CASES}
+WORK |= {f"Claims, {rows}M rows, Poisson, L1, 5 folds x 2 lambdas": partial(_claims, rows * 10**6) for rows in (1, 10)}
+WORK |= {f"Scoring {rows}M x 20 to a folder": partial(_scoring, rows * 10**6) for rows in (1, 10)}
+
+
+def measure(name: str) -> None:
+    action, peaks = WORK[name](), Counter[str]()
     threading.Thread(target=_watch, args=(peaks,), daemon=True).start()
-    seconds, model = timed(lambda: sparkridge.fit(data, reg_param=1e-4, solver="cg", tolerance=1e-4, progress=False))
+    seconds, model = timed(action)
     assert model.report["converged"]
     used, passes = int((model.coefficients != 0).sum()), model.report["passes"]
     print(f"| {name} | {used:,} | {passes} | {seconds:.1f} | {peaks['python']} | {peaks['driver']} | {peaks['task']} |")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        measure(sys.argv[1]) if sys.argv[1] in CASES else measure_scoring(int(sys.argv[1]))
+    if sys.argv[2:]:  # Its data is made in a process of its own, whose memory then doesn't count.
+        WORK[sys.argv[1]]()
+    elif sys.argv[1:]:
+        measure(sys.argv[1])
     else:
-        print(
-            "| Data | Columns in use | Passes | Seconds | Driver's Python, MB | With the JVM, MB | A task, MB |",
-            flush=True,
-        )
-        for case, shape in CASES.items():
-            datasets.libsvm_files(loss="squared", **shape)
-            subprocess.run([sys.executable, "-m", "benchmarks.scale", case], check=True)
-        for rows in (10**6, 10**7):
-            datasets.dense_files(rows, 20, "parquet")
-            subprocess.run([sys.executable, "-m", "benchmarks.scale", str(rows)], check=True)
+        print("| Data | Columns in use | Passes | Seconds | Driver's Python, MB | With the JVM, MB | A task, MB |")
+        for work in WORK:
+            for step in (["prepare"], []):
+                subprocess.run([sys.executable, "-m", "benchmarks.scale", work, *step], check=True)
