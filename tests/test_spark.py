@@ -165,7 +165,7 @@ def test_ctrl_c_cancels_the_job_and_nothing_remains(sc, problem, leftovers):
         return rows
 
     def interrupt_once_blocks_exist():
-        while not any(isinstance(path, Path) for path in leftovers()):
+        while not any(isinstance(path, Path) and path.is_dir() for path in leftovers()):
             time.sleep(0.1)
         os.kill(os.getpid(), signal.SIGINT)
 
