@@ -66,3 +66,8 @@ def shown(name: PathLike) -> str:
     """A name for messages and reports, without any password or token that a URI holds."""
     text = os.fspath(name)
     return re.sub(r"(?<=://)[^/@]*:[^@]*@|\?\w+=.*", "", text) if "://" in text else text
+
+
+def cause_of(error: Exception) -> str:
+    """Why a file system refused, without any secret."""
+    return getattr(error, "strerror", None) or shown(str(error))

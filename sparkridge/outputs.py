@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from sparkridge.errors import SparkRidgeError, require
-from sparkridge.locations import Location, PathLike, alternatives, shown
+from sparkridge.locations import Location, PathLike, alternatives, cause_of, shown
 
 
 def suffix_of(name: PathLike) -> str:
@@ -60,9 +60,7 @@ def writing(name: PathLike) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
-        raise SparkRidgeError(
-            f"cannot write {shown(name)}: {getattr(error, 'strerror', None) or shown(str(error))}"
-        ) from None
+        raise SparkRidgeError(f"cannot write {shown(name)}: {cause_of(error)}") from None
 
 
 @contextmanager

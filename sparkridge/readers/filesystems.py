@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import pyarrow as pa
 
 from sparkridge.errors import SparkRidgeError, require
-from sparkridge.locations import Location, shown
+from sparkridge.locations import Location, cause_of, shown
 
 # A file up to this size is fetched in one request.
 SMALL_BYTES = 2**22
@@ -115,7 +115,7 @@ def reaching(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
-        raise Unreachable(f"cannot read {name}: {getattr(error, 'strerror', None) or shown(str(error))}") from None
+        raise Unreachable(f"cannot read {name}: {cause_of(error)}") from None
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def instants(array: Any, marks: Marks) -> Any:
 
 def _from_text(text: Any, marks: Marks) -> Any:
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        try:  # ISO dates, at a twentieth of the cost.
+        try:  # ISO dates need no patterns.
             return instants(pc.if_else(pc.equal(text, ""), None, text).cast(kind), marks)
         except pa.ArrowInvalid:
             continue

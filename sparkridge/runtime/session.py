@@ -6,6 +6,7 @@ import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -136,6 +137,7 @@ def _quiet_settings(master: str | None) -> dict[str, str]:
     )
 
 
+@cache
 def _submitted_settings() -> dict[str, str]:
     """SparkConf sees them only once a context exists. Under spark-submit this joins the JVM that is running."""
     from pyspark.java_gateway import launch_gateway

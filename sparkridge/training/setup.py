@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -119,7 +119,7 @@ class Setup:
     def model(self, solution: Solution, view: View, reg_param: float) -> Model:
         engine = self.engine
         intercept = engine.intercept(solution.w, solution.b) if self.options.intercept else 0.0
-        inputs = replace(engine.layout, key=None), self.holdout.maps[view.feature_map], unnamed_columns(self.dataset)
+        inputs = engine.layout, self.holdout.maps[view.feature_map], unnamed_columns(self.dataset)
         return Model(engine.spread_out(solution.w), intercept, *inputs, reg_param)
 
 
