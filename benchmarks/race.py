@@ -28,6 +28,8 @@ _LOSSES = {
     "squared": lambda margin, t: (margin - t) ** 2 / 2,
     "logistic": lambda margin, t: np.logaddexp(0, margin) - t * margin,
     "poisson": lambda margin, t: np.exp(margin) - t - t * margin + xlogy(t, t),
+    "gamma": lambda margin, t: margin - np.log(t) + t * np.exp(-margin) - 1,
+    "tweedie": lambda margin, t: 2 * np.exp(margin / 2) + 2 * t * np.exp(-margin / 2) - 4 * np.sqrt(t),
 }
 
 
@@ -72,17 +74,15 @@ def fit_cached(stage: Any, frame: Any) -> Any:
 
 
 def penalized_objective(
-    x: Any, t: Any, reg_param: float, loss: str = "squared", l1_ratio: float = 0
+    x: Any, t: Any, reg_param: float, loss: str = "squared", l1_ratio: float = 0, scale: Any = 1
 ) -> Callable[[Any], float]:
     """The objective of anything with coefficients and an intercept, in plain NumPy."""
 
     def objective(model: Any) -> float:
         w = model.coefficients
         w = w.toArray() if hasattr(w, "toArray") else np.pad(w, (0, x.shape[1] - len(w)))
-        margin = x @ w + model.intercept
-        return float(
-            _LOSSES[loss](margin, t).mean() + reg_param * (l1_ratio * abs(w).sum() + (1 - l1_ratio) / 2 * w @ w)
-        )
+        penalty = l1_ratio * abs(scale * w).sum() + (1 - l1_ratio) / 2 * np.square(scale * w).sum()
+        return float(_LOSSES[loss](x @ w + model.intercept, t).mean() + reg_param * penalty)
 
     return objective
 

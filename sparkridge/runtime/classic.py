@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyspark
@@ -111,12 +112,18 @@ class Classic(Cluster):
         return shared(self.context, value)
 
 
+# The names of the files that each context has. Asking it takes as long as a small job.
+_shipped: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
+
+
 def ship(context: Any, *modules: str) -> None:
     """Make the package and the given files importable on executors. Call it before building an RDD."""
-    shipped = {name.rpartition("/")[2] for name in context.listFiles}
+    shipped = _shipped.setdefault(context, set())
     for path in map(Path, filter(None, [package_archive(), *modules])):
-        if path.is_file() and path.name not in shipped:
-            context.addPyFile(str(path))
+        if path.name not in shipped and path.is_file():
+            if not any(name.endswith(f"/{path.name}") for name in context.listFiles):
+                context.addPyFile(str(path))
+            shipped.add(path.name)
 
 
 def run_job(context: Any, action: Callable[[], T], progress: Progress | None = None) -> T:

@@ -87,8 +87,16 @@ def plan_shares(
     owners = ((sizes.cumsum() - sizes / 2) * tasks / sizes.sum()).astype(int)
     firsts = np.unique(owners, return_index=True)[1].tolist()
     shares = [splits[first:end] for first, end in zip(firsts, [*firsts[1:], len(splits)], strict=True)]
-    counts = count_rows(shares[:-1]) if count_rows and shares[1:] else [UNCOUNTED] * len(shares[1:])
+    counts = [UNCOUNTED] * len(shares[1:])
+    if count_rows and counts:
+        counts = list(map(rows_in, shares[:-1])) if known_rows(splits) else count_rows(shares[:-1])
     return [Share(*share) for share in zip(shares, firsts, np.cumsum([0, *counts]).tolist(), strict=True)]
+
+
+def known_rows(splits: Sequence[Split]) -> int | None:
+    """Their number, if it can be told without reading any."""
+    counts = [getattr(split, "rows", None) for split in splits]
+    return sum(filter(None, counts)) if counts and None not in counts else None
 
 
 def rows_in(splits: Sequence[Split]) -> int:

@@ -23,6 +23,8 @@ CONNECT, CONNECT_PORT, CONNECT_SECONDS = "sc://", 15002, 10
 MODE = "SPARK_CONNECT_MODE_ENABLED"
 OWNER = "spark.sparkridge.owner"  # Tells a context that we started from one that was there.
 
+_started: list[Any] = []  # The context that we started, while it is in use.
+
 
 def is_connect(thing: Any) -> bool:
     """For a session or a DataFrame."""
@@ -98,26 +100,32 @@ def require_jvm(needer: str, instead: str, data: Any = None) -> None:
 
 @contextmanager
 def spark_context(
-    master: str | None, needer: str, instead: str = f"{CONNECT}HOST:PORT, no master, or the whole of PySpark"
+    master: str | None,
+    needer: str,
+    instead: str = f"{CONNECT}HOST:PORT, no master, or the whole of PySpark",
+    is_whole_program: bool = False,
 ) -> Iterator[Any]:
+    """A whole program's context is left to spark-submit, which stops it a second sooner than PySpark does."""
     require_jvm(needer, instead)
     from pyspark import SparkConf, SparkContext
 
-    owner = uuid.uuid4().hex
     with spark_errors():
-        settings = {} if active_session() else _quiet_settings(master) | {OWNER: owner}
+        settings = {} if _started or active_session() else _quiet_settings(master) | {OWNER: uuid.uuid4().hex}
         context = SparkContext.getOrCreate(SparkConf().setAll(list(settings.items())))
-    if context.getConf().get(OWNER, "") != owner:
+    if not settings or context.getConf().get(OWNER, "") != settings[OWNER]:
         _require_master(master, context)
         yield context
         return
     if str(context.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
         context.pythonExec = sys.executable
+    _started.append(context)
     try:
         yield context
     finally:
-        with quietly():
-            context.stop()
+        _started.remove(context)
+        if not (is_whole_program and is_submitted()):
+            with quietly():
+                context.stop()
 
 
 def _quiet_settings(master: str | None) -> dict[str, str]:
@@ -145,6 +153,7 @@ def _submitted_settings() -> dict[str, str]:
     gateway = launch_gateway()
     try:
         keys = ("spark.master", "spark.log.level", "spark.ui.enabled", "spark.driver.host")
-        return {key: value for key in keys if (value := gateway.jvm.System.getProperty(key))}
+        look_up = gateway.jvm.System.getProperty
+        return {key: value for key in keys if (value := look_up(key))}
     finally:
         gateway.close()

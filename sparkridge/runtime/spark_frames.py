@@ -67,7 +67,9 @@ def _carrier(frame: Any, name: str, dense: bool = False, through_pandas: bool = 
     if _is_ml_vector(kind) and dense:  # The JVM turns arrays into Arrow several times faster than it does structs.
         from pyspark.ml.functions import vector_to_array
 
-        return _Carrier(sql.when(column.isNotNull(), vector_to_array(column)), _DOUBLES)
+        stored = sql.unwrap_udt(column)  # A dense one's values are an array already, and the function is slow.
+        values = sql.when(stored["type"] == 1, stored["values"]).when(column.isNotNull(), vector_to_array(column))
+        return _Carrier(values, _DOUBLES)
     if _is_vector(kind) and isinstance(kind, types.ArrayType):
         return _Carrier(column.cast("array<double>") if through_pandas else column, _DOUBLES)
     if _is_vector(kind):
