@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,14 +43,23 @@ def dense(rows: int, width: int) -> tuple[Any, Any]:
 def dense_table(x: Any, t: Any, as_vector: bool) -> Any:
     if not as_vector:
         return pa.table({"label": t} | {f"x{i}": column for i, column in enumerate(x.T)})
-    starts = np.arange(0, x.size + 1, x.shape[1], dtype=np.int32)
-    values = pa.ListArray.from_arrays(starts, x.ravel())
     if x.dtype == np.float32:
-        return pa.table({"label": t, "features": values})
-    # Spark ML's own vectors, which it reads faster than arrays.
-    parts = np.ones(len(t), np.int8), pa.nulls(len(t), pa.int32()), pa.nulls(len(t), pa.list_(pa.int32())), values
+        return pa.table({"label": t, "features": pa.FixedSizeListArray.from_arrays(x.ravel(), x.shape[1])})
+    return vector_table(x, t)
+
+
+def vector_table(x: Any, t: Any) -> Any:
+    """With Spark ML's own vectors, which it reads faster than arrays."""
+    if is_sparse := sparse.issparse(x):
+        lists = partial(pa.ListArray.from_arrays, x.indptr.astype(np.int32))
+        parts = np.full(len(t), x.shape[1], np.int32), lists(x.indices.astype(np.int32)), lists(x.data)
+    else:
+        values = pa.ListArray.from_arrays(np.arange(0, x.size + 1, x.shape[1], dtype=np.int32), x.ravel())
+        parts = pa.nulls(len(t), pa.int32()), pa.nulls(len(t), pa.list_(pa.int32())), values
+    kinds = np.full(len(t), not is_sparse, np.int8)
+    vectors = pa.StructArray.from_arrays([kinds, *parts], ["type", "size", "indices", "values"])
     schema = StructType().add("label", "double").add("features", VectorUDT())
-    table = pa.table({"label": t, "features": pa.StructArray.from_arrays(parts, ["type", "size", "indices", "values"])})
+    table = pa.table({"label": t, "features": vectors})
     return table.replace_schema_metadata({"org.apache.spark.sql.parquet.row.metadata": schema.json()})
 
 

@@ -49,6 +49,14 @@ def timed(action: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, outcome
 
 
+def best_time(action: Callable[[], Any], seconds: float = 0.7) -> tuple[float, Any]:
+    """The best of the runs that start within so many seconds, up to five."""
+    end, runs = time.perf_counter() + seconds, [timed(action)]
+    while len(runs) < 5 and time.perf_counter() < end:
+        runs.append(timed(action))
+    return min(own for own, _ in runs), runs[-1][1]
+
+
 def run_race(race: Race) -> tuple[float, float]:
     """The median seconds of ours and of the peer, after a first run of each to warm up."""
     times: tuple[list[float], list[float]] = [], []

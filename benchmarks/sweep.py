@@ -1,89 +1,78 @@
-"""Each loss and penalty on each table, with default options and then at the chosen lambda, against the fastest peer.
+"""Each loss and penalty on each table, with no options and then at the chosen lambda, against the fastest peer.
 
 python -m benchmarks.sweep [TABLE | LOSS ...]
 """
 
 import multiprocessing
+import os
+import signal
 import sys
-import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+from joblib import parallel_config
 
 import sparkridge
-from benchmarks.peers import as_matrix, peers, standardized
-from benchmarks.race import penalized_objective, timed
+from benchmarks.peers import objective_of, peers, tried
+from benchmarks.race import best_time, timed
 from benchmarks.tables import TABLES, labels_for
 
 LOSSES = ("squared", "logistic", "poisson", "gamma", "tweedie")
-PATIENCE = 3  # A peer is given up once it has taken so many times as long as ours, and a second more.
+PATIENCE = 2  # A peer is given up once it has taken so many times as long as ours.
+WARMING_SECONDS = 0.5
 GAP = 1e-4  # A peer whose objective is this far above ours, relatively, stopped too early to count.
 
 
-class Result(NamedTuple):
-    peer: str
-    ours: float
-    theirs: float
-    is_bound: bool  # No peer finished in time.
-
-
-def best_time(action: Callable[[], Any]) -> tuple[float, Any]:
-    """The best of the runs that fit in a second, up to five."""
-    runs, end = [timed(action)], time.perf_counter() + 1
-    while len(runs) < 5 and time.perf_counter() + runs[0][0] < end:
-        runs.append(timed(action))
-    return min(seconds for seconds, _ in runs), runs[-1][1]
-
-
-def _within(seconds: float, action: Callable[[], Any]) -> tuple[float, Any] | None:
-    """In a copy of this process, since compiled solvers can't be interrupted."""
+def _within(seconds: float | None, action: Callable[[], Any]) -> tuple[float, Any] | None:
+    """Time it in a copy of this process, since a compiled solver can't be interrupted."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
 
     def run() -> None:
-        sender.send(timed(action))
-        sender.send(best_time(action))
+        os.setsid()
+        with warnings.catch_warnings(action="ignore"), parallel_config("threading"):
+            sender.send(timed(action))
+            sender.send(best_time(action))
 
-    (process := multiprocessing.get_context("fork").Process(target=run)).start()
+    process: Any = multiprocessing.get_context("fork").Process(target=run)
+    process.start()
+    sender.close()
     try:
         first = receiver.recv() if receiver.poll(seconds) else None
-        return receiver.recv() if first and first[0] < 1 else first
+        return receiver.recv() if first and first[0] < 1.5 else first
     finally:
-        process.kill()
+        os.killpg(process.pid, signal.SIGKILL)
+        process.join()
 
 
-def race(table: str, loss: str, share: float, reg_param: Any = None, patience: float = PATIENCE) -> tuple[Result, Any]:
-    x, amount = TABLES[table]()
-    t = labels_for(amount, loss)
-    ours, model = best_time(partial(sparkridge.fit, (x, t), reg_param=reg_param, loss=loss, l1_ratio=share))
-    assert model.report["converged"]
-    lambdas = model.report["selection"]["reg_params"] if "selection" in model.report else [reg_param]
-    scale = np.pad(scale := standardized(x)[1][1], (0, len(model.coefficients) - len(scale)), constant_values=1)
-    objective = penalized_objective(as_matrix(x), t, model.reg_param, loss, share, scale)
-    best = Result("any", ours, patience * ours + 1, True)
-    for name, action in peers(x, t, loss, share, lambdas).items():
-        # After a search the lambdas may be neighbours on a flat curve, so only one lambda's objective is compared.
-        if (found := _within(best.theirs + 0.5, action)) and found[0] < best.theirs:
-            if lambdas[1:] or objective(found[1]) <= objective(model) * (1 + GAP):
-                best = Result(name, ours, found[0], False)
-    return best, model
+def race(x: Any, t: Any, loss: str, share: float, reg_param: float | None = None) -> tuple[str, float]:
+    """Two cells of the table, and the lambda."""
+    found: Any = _within(None, partial(sparkridge.fit, (x, t), reg_param=reg_param, loss=loss, l1_ratio=share))
+    ours, model = found
+    objective, best = objective_of(x, t, loss, share, model.reg_param), (PATIENCE * ours, "")
+    for name, action in peers(x, t, loss, share, tried(model)).items():
+        found = _within(best[0] + WARMING_SECONDS, action)
+        # After a search the lambdas may be neighbours on a flat curve, so the objectives tell nothing.
+        if found and (reg_param is None or objective(found[1]) <= objective(model) * (1 + GAP)):
+            best = min(best, (found[0], name))
+    verdict = f"{best[0] / ours:.2g}x {best[1]}" if best[1] else f"over {PATIENCE}x"
+    return f"{ours:.2g} | {verdict}{', not converged' * (not model.report['converged'])}", model.reg_param
 
 
-def sweep(tables: list[str], losses: list[str]) -> Iterator[str]:
+def main(names: list[str]) -> None:
+    tables, losses = ([name for name in names if name in known] or list(known) for known in (TABLES, LOSSES))
+    print("| Table | Loss | Penalty | No options, s | Ratio | One lambda, s | Ratio |")
+    sparkridge.fit(TABLES["flights"](), reg_param=1)  # Imports all that a fit needs.
     for table in tables:
+        x, amount = TABLES[table]()
         for loss in losses:
             for share, penalty in ((0, "ridge"), (1, "lasso")):
-                search, model = race(table, loss, share)
-                cells = [
-                    f"{one.ours:.2g} | {'over ' * one.is_bound}{one.theirs / one.ours:.2g}x {one.peer}"
-                    for one in (search, race(table, loss, share, model.reg_param)[0])
-                ]
-                yield f"| {table} | {loss} | {penalty} | {' | '.join(cells)} |"
+                search, reg_param = race(x, t := labels_for(amount, loss), loss, share)
+                print(
+                    f"| {table} | {loss} | {penalty} | {search} | {race(x, t, loss, share, reg_param)[0]} |", flush=True
+                )
 
 
 if __name__ == "__main__":
-    print("| Table | Loss | Penalty | No options, s | Against | One lambda, s | Against |")
-    chosen = ([name for name in sys.argv[1:] if name in names] or list(names) for names in (TABLES, LOSSES))
-    for line in sweep(*chosen):
-        print(line, flush=True)
+    main(sys.argv[1:])

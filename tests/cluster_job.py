@@ -11,9 +11,9 @@ import sabotage  # noqa: E402
 from pyspark.sql import SparkSession  # noqa: E402
 
 import sparkridge  # noqa: E402
-from sparkridge.runtime import classic  # noqa: E402
+from sparkridge.runtime import classic, spark_blocks  # noqa: E402
 
-classic.BROADCAST_BYTES = 0
+classic.BROADCAST_BYTES = spark_blocks.DRIVER_BYTES = 0
 spark = SparkSession.builder.config("spark.log.level", "OFF").getOrCreate()
 context, found = spark.sparkContext, {}
 

@@ -56,6 +56,7 @@ def _session(request):
 
 @pytest.fixture
 def spark(_session, request, monkeypatch):
+    monkeypatch.setattr("sparkridge.runtime.spark_blocks.DRIVER_BYTES", 0)  # Or small data would test no executor.
     if is_connect := request.config.getoption("--connect"):  # The server is on this machine, so it sees the paths.
         monkeypatch.setattr("sparkridge.runtime.opening._Opener.wants_spark", lambda *_: True)
     yield _session

@@ -93,8 +93,7 @@ def test_a_row_of_totals_is_named(tmp_path, problem, monkeypatch, form, signed):
     rows = (rows if signed else rows.abs()).round(6 if form == "rounded" else 2)
     table = pd.concat([rows, rows.sum().to_frame().T]).round(2)
     if form in ("large file", "frame"):
-        monkeypatch.setattr(text, "SPLIT_BYTES", 2000)
-        monkeypatch.setattr(memory, "SPLIT_BYTES", 1)
+        monkeypatch.setattr("sparkridge.readers.table.SPLIT_BYTES", 2000)
         monkeypatch.setattr(memory, "block_rows", lambda _: 50)
     parts = {"part": [table, rows], "large file": [table, rows], "parts": [table[:100], table[100:]]}.get(form, [table])
     for i, part in enumerate(parts):
@@ -173,7 +172,7 @@ def test_quoted_line_breaks_anywhere_in_a_file_that_is_cut(tmp_path_factory, not
     x = np.random.default_rng(0).normal(size=(300, 6))
     data = notes_table(["plain"] * 210 + (notes * 90)[:90], (x[:, :5], x[:, 5]))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "SPLIT_BYTES", cut // 4)
+        patch.setattr("sparkridge.readers.table.SPLIT_BYTES", cut // 4)
         patch.setattr(text, "PIECE_BYTES", cut // 7)
         assert_same(fit(write(tmp_path_factory.mktemp("t") / "t", data), drop="note"), fit((x[:, :5], x[:, 5])))
 
@@ -197,7 +196,7 @@ def test_an_address_is_no_stray_quote(tmp_path):
 
 
 def test_a_cut_inside_the_only_quoted_cell(tmp_path, problem, monkeypatch):
-    monkeypatch.setattr(text, "SPLIT_BYTES", 30_000)
+    monkeypatch.setattr("sparkridge.readers.table.SPLIT_BYTES", 30_000)
     path = write(tmp_path / "t", notes_table(["a"] * 250 + ["word\n" * 12_000] + ["a"] * 49, problem))
     assert_same(fit(path, drop="note"), fit(problem))
 

@@ -50,7 +50,7 @@ def test_singular_quadratics_are_minimized_from_any_start(seed, rows, size):
     x = random.normal(size=(rows, 40)) + random.normal(size=(rows, 1))
     x[:, 1], t, l1 = x[:, 0], random.normal(size=rows), size * random.random(40) * (np.arange(40) < 39)
     start = random.normal(size=40) * random.integers(0, 2)
-    w, converged = lasso.minimize(x.T @ x / rows, x.T @ (x @ start - t) / rows, l1, start, 1e-11)
+    w, converged = lasso.minimize(lasso.Hessian.of_rows(x / rows**0.5), x.T @ (x @ start - t) / rows, l1, start, 1e-11)
     assert converged
     assert_optimal(x.T @ (x @ w - t) / rows, w, l1, 0, 1e-10)
 

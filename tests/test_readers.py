@@ -57,7 +57,7 @@ SAVED_AS = {
 @pytest.fixture(params=[False, True], ids=["whole", "in splits"])
 def splitting(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(text_reader, "SPLIT_BYTES", 5000)
+        monkeypatch.setattr("sparkridge.readers.table.SPLIT_BYTES", 5000)
         monkeypatch.setattr(text_reader, "PIECE_BYTES", 1500)
         monkeypatch.setattr(text_reader, "LOOK_AHEAD", 400)
 

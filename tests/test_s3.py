@@ -17,7 +17,7 @@ from seaweed import BUCKET, KEY, SECRET, s3_server
 
 import train_linear_regression
 from sparkridge import SparkRidgeError, fit, load
-from sparkridge.readers import columnar, filesystems, text
+from sparkridge.readers import columnar, filesystems, table
 from sparkridge.training import setup
 
 pytestmark = pytest.mark.s3
@@ -72,7 +72,7 @@ def test_the_same_rows_on_spark(spark, on_s3, tmp_path, place):
 
 
 def test_large_objects_are_read_in_ranges(tmp_path, problem, place, monkeypatch):
-    for module, name in ((text, "SPLIT_BYTES"), (columnar, "SPLIT_BYTES"), (filesystems, "SMALL_BYTES")):
+    for module, name in ((table, "SPLIT_BYTES"), (columnar, "SPLIT_BYTES"), (filesystems, "SMALL_BYTES")):
         monkeypatch.setattr(module, name, 4000)
     write(tmp_path / "t.csv", csv_text(*problem))
     write_parquet(tmp_path / "t.parquet", *problem, 50)

@@ -178,14 +178,14 @@ def test_rank_is_ridge_on_the_top_principal_components(engine):
     ("width", "options", "message"),
     [
         (2**26 + 1, {}, "limit is 67,108,864"),
-        (10**5, {"solver": "closed"}, "GB of factors"),
+        (10**5, {"solver": "closed", "reg_param": 0}, "GB of factors"),
         (10**5, {"rank": 5000}, "limit is 8 GB"),
     ],
 )
 def test_input_past_a_limit_is_refused(width, options, message):
     x = sparse.csr_array((np.ones(10**5), np.arange(10**5), [0, 50_000, 10**5]), shape=(2, width))
     with pytest.raises(SparkRidgeError, match=message):
-        fit((x, [1, 2]), reg_param=1, **options)
+        fit((x, [1, 2]), **{"reg_param": 1} | options)
 
 
 def test_a_full_disk_is_a_clear_error_and_no_blocks_remain(tmp_path, problem, monkeypatch):

@@ -74,7 +74,10 @@ def open_inputs(arguments: argparse.Namespace, batches: MiniBatches) -> Iterator
             dataset.progress.close()
             yield train, test
 
-    with spark_context(None, "the assignment needs", "sparkridge fit", is_whole_program=True) as context, spark_errors():
+    with (
+        spark_context(None, "the assignment needs", "sparkridge fit", is_whole_program=True) as context,
+        spark_errors(),
+    ):
         options.master = context.master
         with open_training_data(arguments.train, options, first_pass, trust_pickles=True) as inputs:
             yield inputs

@@ -43,19 +43,17 @@ def _on_renumbered(
 
 
 def _scores(
-    blocks: Iterator[Compact], candidates: Candidates, baselines: Sequence[float], loss: Loss, in_full: bool
+    blocks: Iterator[Compact], candidates: Candidates, baselines: Sequence[float], loss: Loss
 ) -> dict[int, Scores]:
     totals = {i: Scores() for i in range(len(candidates.b))}
     askers = askers_of(candidates.views)
     for block in blocks:
-        masks = block.masks(view.rows for view in askers)
+        masks = block.masks(view.rows for view in askers if block.is_in(view.rows) is not False)
         for view, mine in askers.items():
-            if view.feature_map == block.feature_map:
-                own = block if (mask := masks[view.rows]) is None or mask.all() else block.take(np.flatnonzero(mask))
+            if view.feature_map == block.feature_map and view.rows in masks:
+                own = block.masked(masks[view.rows])
                 for i, product in zip(mine, own.design.times(coefficients_for(block, candidates, mine)).T, strict=True):
-                    totals[i] += loss.scores(
-                        product + candidates.b[i], own.offset, own.t, own.weights, baselines[i], in_full
-                    )
+                    totals[i] += loss.scores(product + candidates.b[i], own.offset, own.t, own.weights, baselines[i])
     return totals
 
 
@@ -88,8 +86,8 @@ class BlockEngine(Engine):
     def baseline(self, view: View) -> float:
         return self._baselines[view]
 
-    def scores(self, candidates: Candidates, baselines: Sequence[float], in_full: bool = True) -> list[Scores]:
-        found = self.aggregate(_scores, candidates, baselines, self.loss, in_full, vectors=len(candidates.b))
+    def scores(self, candidates: Candidates, baselines: Sequence[float]) -> list[Scores]:
+        found = self.aggregate(_scores, candidates, baselines, self.loss, vectors=len(candidates.b))
         return list(found.values())
 
     def covariance(self, view: View) -> Matrix | None:

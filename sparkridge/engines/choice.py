@@ -1,7 +1,7 @@
 """Pick an engine by width, sparsity, loss and memory, and make its first passes."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,28 +20,44 @@ from sparkridge.numerics.subsets import Mask
 from sparkridge.numerics.tally import Tally
 from sparkridge.readers.roles import check_width
 from sparkridge.readers.table import Layout
-from sparkridge.runtime.dataset import WORKING_BYTES, Dataset
-from sparkridge.runtime.threads import blas_threads
+from sparkridge.runtime.dataset import WORKING_BYTES, Dataset, known_rows
+from sparkridge.runtime.threads import CORES, blas_threads
 
 # A square matrix of the columns costs width^2 multiply-adds a row. An iterative fit costs this many for each entry.
 PASSES_COST_PER_ENTRY = 4000
 ALWAYS_NARROW = 512
+# On narrower matrices, BLAS's threads can spend longer waiting for each other than they save.
+THREADED_WIDTH = 2048
 
 
-def _pays_for_a_matrix(width: int, entries_per_row: float, narrow: int = ALWAYS_NARROW) -> bool:
-    return width <= narrow or (width <= MAX_MATRIX_WIDTH and width**2 <= PASSES_COST_PER_ENTRY * entries_per_row)
+def _summary_rows(needs: Needs, rows: int | None, numeric: int, width: int) -> float:
+    """The most rows that a factor has, where it need never be made square."""
+    return rows if rows and needs.takes_short_factors and width - numeric <= MAX_MATRIX_WIDTH // 4 else np.inf
 
 
-def _blas_for(width: int) -> AbstractContextManager[None]:
-    """On small matrices, BLAS's threads spend longer waiting for each other than they save."""
-    return blas_threads(1) if width <= ALWAYS_NARROW else nullcontext()
-
-
-def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float) -> bool:
+def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float, rows: float) -> bool:
     if choice != "auto":
         return choice == "summary"
-    fits = width <= MAX_MATRIX_WIDTH and summary_bytes(needs.views, width) <= WORKING_BYTES
-    return needs.loss.quadratic and fits and (needs.unpenalized or _pays_for_a_matrix(width, entries_per_row))
+    side = int(min(width, rows))
+    fits = side <= MAX_MATRIX_WIDTH and summary_bytes(needs.views, width, rows) <= WORKING_BYTES
+    pays = needs.unpenalized or width <= ALWAYS_NARROW or width * side <= PASSES_COST_PER_ENTRY * entries_per_row
+    return needs.loss.quadratic and fits and pays
+
+
+def _affords_matrix(needs: Needs, width: int, entries_per_row: float, rows: int) -> bool:
+    """For an iterative solver. Beside few rows, factoring it would cost more than many passes do."""
+    if needs.unpenalized:
+        return width <= MAX_MATRIX_WIDTH
+    is_cheap = width <= 2 * ALWAYS_NARROW or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
+    return is_cheap and width <= min(MAX_MATRIX_WIDTH, max(rows, ALWAYS_NARROW // 2))
+
+
+@contextmanager
+def _summary_engine(
+    source: Source, needs: Needs, layout: Layout, active: Mask, numeric: int, rows: float, name: str
+) -> Iterator[Engine]:
+    with blas_threads(1 if min(active.sum(), rows) <= THREADED_WIDTH else CORES):
+        yield SummaryEngine.read(source, needs, layout, active, numeric, rows, name)
 
 
 @contextmanager
@@ -52,10 +68,11 @@ def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterato
         check_width(width, name)
         # Sparse data is stored and counted first, since only the columns in use matter.
         is_known = width <= ALWAYS_NARROW or not layout.sparse
-        if is_known and _takes_summary(choice, needs, width, numeric + len(layout.categorical)):
-            source = Source(dataset, partial(mapped_blocks, needs))
-            with _blas_for(width):
-                yield SummaryEngine.read(source, needs, layout, np.ones(width, bool), numeric, name)
+        rows = _summary_rows(needs, known_rows(dataset.table.splits), numeric, width)
+        if is_known and _takes_summary(choice, needs, width, numeric + len(layout.categorical), rows):
+            source, active = Source(dataset, partial(mapped_blocks, needs)), np.ones(width, bool)
+            with _summary_engine(source, needs, layout, active, numeric, rows, name) as summary:
+                yield summary
             return
 
     with dataset.stored(partial(compact_blocks, needs, None)) as blocks:
@@ -65,30 +82,27 @@ def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterato
         layout, active, used = _settle_columns(layout, needs, found.pop("used").mask(), name)
         numeric, width = int(active[: needs.maps[0].width(layout.width or 0)].sum()), int(active.sum())
         source = Source(blocks, partial(widened, used, numeric, width))
-        if _takes_summary(choice, needs, width, entries_per_row):
-            with _blas_for(width):
-                yield SummaryEngine.read(source, needs, layout, active, numeric, name)
+        rows = _summary_rows(needs, tally.rows, numeric, width)
+        if _takes_summary(choice, needs, width, entries_per_row, rows):
+            with _summary_engine(source, needs, layout, active, numeric, rows, name) as summary:
+                yield summary
             return
-        affords = _pays_for_a_matrix(
-            width, entries_per_row, MAX_MATRIX_WIDTH if needs.unpenalized else 2 * ALWAYS_NARROW
-        )
-        origin = np.zeros(width + 1)
+        affords, origin = _affords_matrix(needs, width, entries_per_row, tally.rows), np.zeros(width + 1)
         engine = BlockEngine(layout, needs.loss, tally, active, numeric, origin, source, affords, used, entries_per_row)
-        engine.measure(needs.training, name)
-        offsets = engine.large_offsets(needs.training[0])
-        if not offsets.any():
-            del offsets
-            with blas_threads(1):  # Idle BLAS threads spin, and would take cores from the next pass.
+        with blas_threads(1):  # Idle BLAS threads spin, and would take cores from the next pass.
+            engine.measure(needs.training, name)
+            offsets = engine.large_offsets(needs.training[0])
+            if not offsets.any():
+                del offsets
                 yield engine
-            return
+                return
 
     shift = Shift.of(offsets)
     shift = shift._replace(columns=np.flatnonzero(used.mask())[shift.columns]) if used else shift
-    with dataset.stored(partial(compact_blocks, needs, shift)) as blocks:
+    with dataset.stored(partial(compact_blocks, needs, shift)) as blocks, blas_threads(1):
         engine = replace(engine, origin=offsets, source=source._replace(blocks=blocks))
         engine.measure(needs.training, name)
-        with blas_threads(1):
-            yield engine
+        yield engine
 
 
 def _settle_columns(layout: Layout, needs: Needs, stored: Mask, name: str) -> tuple[Layout, Mask, UsedColumns | None]:

@@ -45,6 +45,7 @@ class Needs(NamedTuple):
     loss: Loss = LOSSES[Options.loss]
     count_nonzeros: bool = False
     unpenalized: bool = False  # The problem may be singular, which only the closed form can tell.
+    takes_short_factors: bool = False  # Its solvers need no square matrix where the rows are few.
     all_columns: bool = False  # Also those that are zero throughout.
     partitions: bool = False  # Blocks of different partitions must stay apart.
 
@@ -94,7 +95,7 @@ class Engine(ABC):
         """The b of the best model without features. It isn't finite if the labels allow none."""
 
     @abstractmethod
-    def scores(self, candidates: Candidates, baselines: Sequence[float], in_full: bool = True) -> list[Scores]:
+    def scores(self, candidates: Candidates, baselines: Sequence[float]) -> list[Scores]:
         """How well each candidate predicts its view, beside a baseline's b."""
 
     @abstractmethod
@@ -103,7 +104,7 @@ class Engine(ABC):
 
     @abstractmethod
     def factor(self, view: View, intercept: bool) -> Matrix | None:
-        """The square triangular factor of [X t], centred if there is an intercept, or None if it has none."""
+        """The factor of [X t], centred if there is an intercept, or None if it has none."""
 
     @abstractmethod
     def add_views(self, views: Sequence[View]) -> None:

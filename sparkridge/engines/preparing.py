@@ -11,11 +11,12 @@ from scipy import sparse
 from sparkridge.engines.engine import Needs
 from sparkridge.numerics.block import BLOCK_CELLS, Block, stacked
 from sparkridge.numerics.compact import Compact, Mapped, UsedColumns, renumbered
-from sparkridge.numerics.subsets import Indices
+from sparkridge.numerics.subsets import Grouping, Indices, Rows
 from sparkridge.numerics.tally import Tally
 from sparkridge.optimize.driver import Vector
 
 JOINED_CELLS = 4 * BLOCK_CELLS
+GROUP_ROWS = 1000
 
 
 class Shift(NamedTuple):
@@ -48,8 +49,23 @@ def mapped_blocks(needs: Needs, blocks: Iterator[Block]) -> Iterator[Mapped]:
 
 def compact_blocks(needs: Needs, shift: Shift | None, blocks: Iterator[Block]) -> Iterator[Compact]:
     mapped = mapped_blocks(needs, blocks)
-    for one in mapped if needs.partitions else _joined(mapped, len(needs.maps)):
+    if not needs.partitions:
+        mapped = _by_group(_joined(mapped, len(needs.maps)), needs.training[0].rows.grouping)
+    for one in mapped:
         yield Compact.of(one._replace(block=shift(one.block)) if shift else one)
+
+
+def _by_group(blocks: Iterable[Mapped], grouping: Grouping | None) -> Iterator[Mapped]:
+    """A block of a single fold spares every pass its masks, and the models that don't train on it their work."""
+    for feature_map, block, tally in blocks:
+        groups = grouping.groups(block.positions, block.keys) if grouping else np.empty(0, int)
+        members = np.flatnonzero(np.bincount(groups)).tolist()
+        if not members or len(block) < len(members) * max(GROUP_ROWS, block.design.width):
+            yield Mapped(feature_map, block, tally)
+            continue
+        for member in members:
+            yield Mapped(feature_map, replace(block.masked(groups == member), group=Rows(grouping, (member,))), tally)
+            tally = Tally()
 
 
 def _joined(blocks: Iterable[Mapped], maps: int) -> Iterator[Mapped]:

@@ -1,11 +1,11 @@
 """The summary engine: one pass merges triangular factors, and everything after it runs on the driver."""
 
-import operator
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from sparkridge.engines.engine import Engine, Needs, Source, require_finite, req
 from sparkridge.errors import option, require
 from sparkridge.numerics.compact import Mapped
 from sparkridge.numerics.design import Matrix
-from sparkridge.numerics.factors import factor_of
+from sparkridge.numerics.factors import smallest_factor
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import merge_dicts
 from sparkridge.numerics.scores import Scores
@@ -33,9 +33,10 @@ def groups_of(views: Iterable[View]) -> list[View]:
     return list(dict.fromkeys(View(group, view.feature_map) for view in views for group in view.rows.groups()))
 
 
-def summary_bytes(views: Iterable[View], width: int) -> int:
+def summary_bytes(views: Iterable[View], width: int, rows: float = np.inf) -> float:
     """A process's peak: for each group a buffer, a product and a result, and a few matrices to work in."""
-    return 8 * (width + 2) ** 2 * (5 * len(groups_of(views)) + 5)
+    groups = len(groups_of(views))
+    return 8 * (width + 2) * min((width + 2) * (5 * groups + 5), rows * (groups + 8))
 
 
 def _summarize(groups: list[View], start: Callable[[], Summarizer], blocks: Iterable[Mapped]) -> dict[Any, Any]:
@@ -52,11 +53,17 @@ def _summarize(groups: list[View], start: Callable[[], Summarizer], blocks: Iter
 
 
 def _summaries(
-    source: Source, views: Sequence[View], numeric: int, width: int, taken_off: Any = None
+    source: Source, views: Sequence[View], numeric: int, width: int, rows: float, taken_off: Any = None
 ) -> dict[Any, Any]:
     groups = groups_of(views)
     task = partial(_summarize, groups, partial(Summarizer, numeric, width - numeric, taken_off))
-    return source.aggregate(task, merge_dicts, 8 * (width + 2) ** 2 * len(groups))
+    return source.aggregate(task, merge_dicts, int(8 * (width + 2) * min((width + 2) * len(groups), rows)))
+
+
+class _Whole(NamedTuple):
+    factor: Matrix  # Of a view's [1, (X t) - origin]. It is zero if the view is empty.
+    moments: Moments
+    lost_digits: bool
 
 
 @dataclass
@@ -64,20 +71,22 @@ class SummaryEngine(Engine):
     name, takes_passes = "summary", False
     summaries: dict[View, Summary]
     _level_effects: Matrix | None = None  # Taken off the rows, if categories explain a column almost wholly.
-    _factors: dict[View, tuple[Matrix, bool]] = field(default_factory=dict)
+    _runs: dict[tuple[View, ...], Summary] = field(default_factory=dict)
+    _wholes: dict[View, _Whole] = field(default_factory=dict)
 
     @classmethod
     def read(
-        cls, source: Source, needs: Needs, layout: Layout, active: Mask, numeric: int, name: str
+        cls, source: Source, needs: Needs, layout: Layout, active: Mask, numeric: int, rows: float, name: str
     ) -> "SummaryEngine":
+        """`rows` is infinite unless short factors will do."""
         width = int(active.sum())
-        size = summary_bytes(needs.views, width)
+        size = summary_bytes(needs.views, width, rows)
         require(
             size <= MAX_SUMMARY_BYTES,
             f"the closed form needs {size / 2**30:,.1f} GB of factors for {width:,} features; the limit is "
             f"{MAX_SUMMARY_BYTES >> 30} GB. Leave {option('solver')} and {option('engine')} on auto",
         )
-        summaries = _summaries(source, needs.views, numeric, width)
+        summaries = _summaries(source, needs.views, numeric, width, rows)
         tally = summaries.pop(TALLY)
         require_rows(tally, name)
         with np.errstate(over="ignore"):
@@ -87,9 +96,8 @@ class SummaryEngine(Engine):
         engine = cls(
             layout, needs.loss, tally, active, numeric, origin, source._replace(origin=origin), True, summaries
         )
-        engine._whole_factor(final := needs.training[0])
-        if engine._factors[final][1] and (merged := engine._merged(final)):
-            engine = replace(engine, summaries={}, _level_effects=merged.level_effects(), _factors={})
+        if engine._prepared(final := needs.training[0]).lost_digits and (merged := engine._merged(final)):
+            engine = replace(engine, summaries={}, _level_effects=merged.level_effects(), _runs={}, _wholes={})
             engine.add_views(needs.views)
         return engine
 
@@ -99,26 +107,44 @@ class SummaryEngine(Engine):
 
     def add_views(self, views: Sequence[View]) -> None:
         taken_off = None if self._level_effects is None else (self._numeric_origin, self._level_effects)
-        found = _summaries(self.source, views, self.numeric, self.width, taken_off)
+        found = _summaries(self.source, views, self.numeric, self.width, self.tally.rows, taken_off)
         del found[TALLY]
         self.summaries |= found
 
     def _merged(self, view: View) -> Summary | None:
-        summaries = [self.summaries[group] for group in groups_of([view]) if group in self.summaries]
-        return reduce(operator.add, summaries).moved_to(self._numeric_origin) if summaries else None
+        return self._joined(tuple(group for group in groups_of([view]) if group in self.summaries))
 
-    def _whole_factor(self, view: View) -> Matrix:
-        """R of the view's [1, (X t) - origin]. It is zero if the view is empty."""
-        if view not in self._factors:
-            factor, lost_digits = np.zeros((self.width + 2, self.width + 2)), False
+    def _joined(self, groups: tuple[View, ...]) -> Summary | None:
+        """Training sets overlap, so they are joined from runs of neighbouring groups, which they share."""
+        if len(groups) < 2:
+            return self.summaries[groups[0]].moved_to(self._numeric_origin) if groups else None
+        if groups not in self._runs:
+            members = [group.rows.members[0] for group in groups]
+            bit = (members[0] ^ members[-1]).bit_length() - 1
+            cut = bisect_left(members, members[-1] >> bit << bit)
+            halves: Any = self._joined(groups[:cut]), self._joined(groups[cut:])
+            if members[-1] - members[0] >= len(members):  # It lacks a group, so no other set has it.
+                return Summary.joined(halves, self._numeric_origin)
+            self._runs[groups] = Summary.joined(halves, self._numeric_origin)
+        return self._runs[groups]
+
+    def _prepared(self, view: View) -> _Whole:
+        if view not in self._wholes:
+            factor, lost_digits = np.zeros((1, self.width + 2)), False
             if merged := self._merged(view):
                 factor, lost_digits = merged.whole_factor(self._level_effects)
-                factor[1:, 1 + np.flatnonzero(self.is_constant(_moments(factor)))] = 0
-            self._factors[view] = factor, lost_digits
-        return self._factors[view][0]
+            moments = _moments(factor)
+            if len(constant := np.flatnonzero(self.is_constant(moments) & (moments.variance > 0))):
+                factor = factor.copy()
+                factor[1:, 1 + constant] = moments.variance[constant] = 0
+            self._wholes[view] = _Whole(factor, moments, lost_digits)
+        return self._wholes[view]
+
+    def _whole_factor(self, view: View) -> Matrix:
+        return self._prepared(view).factor
 
     def moments(self, view: View) -> Moments:
-        return _moments(self._whole_factor(view))
+        return self._prepared(view).moments
 
     def covariance(self, view: View) -> Matrix:
         factor = self._whole_factor(view)
@@ -126,7 +152,7 @@ class SummaryEngine(Engine):
 
     def factor(self, view: View, intercept: bool) -> Matrix:
         factor = self._whole_factor(view)
-        return factor[1:, 1:] if intercept else factor_of(factor[:, 1:] + np.outer(factor[:, 0], self.origin))
+        return factor[1:, 1:] if intercept else smallest_factor(factor[:, 1:] + np.outer(factor[:, 0], self.origin))
 
     def sums(self, candidates: Candidates, loss: Loss) -> LossSums:
         """The factor is itself a small block, whose first column stands for the ones."""
@@ -143,7 +169,7 @@ class SummaryEngine(Engine):
         weight, mean, _ = self.moments(view)
         return float(mean[-1]) if weight else np.nan
 
-    def scores(self, candidates: Candidates, baselines: Sequence[float], in_full: bool = True) -> list[Scores]:
+    def scores(self, candidates: Candidates, baselines: Sequence[float]) -> list[Scores]:
         labels, scores = {view: self.moments(view) for view in set(candidates.views)}, []
         for view, loss, b in zip(candidates.views, self.sums(candidates, self.loss).loss, baselines, strict=True):
             weight, mean, variance = labels[view].weight, float(labels[view].mean[-1]), labels[view].variance[-1]
@@ -154,6 +180,6 @@ class SummaryEngine(Engine):
 
 def _moments(factor: Matrix) -> Moments:
     if not (weight := factor[0, 0] ** 2):
-        return Moments(0.0, factor[0, 1:], factor[0, 1:])
+        return Moments(0.0, factor[0, 1:], factor[0, 1:].copy())
     centred = factor[1:, 1:]
     return Moments(weight, factor[0, 1:] / factor[0, 0], np.einsum("ij,ij->j", centred, centred) / weight)

@@ -1,7 +1,7 @@
 """Write a model's predictions in input order: streamed to one file, or by the tasks to a folder of parts."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
@@ -59,29 +59,34 @@ def _as_table(converters: dict[str, Any], columns: dict[str, Any]) -> Any:
     return pa.table(columns | {name: convert(columns[name]) for name, convert in converters.items()})
 
 
-def _write_text(file: Any, results: Iterable[Any]) -> _Counts:
+def _write_all(write: Callable[[Any], Any], results: Iterable[Any]) -> _Counts:
     counts = _Counts()
     for result in results:
         if isinstance(result, _Counts):
             counts += result
         else:
-            file.write(result)
+            write(result)
     return counts
 
 
-def _write_parquet(file: Any, results: Iterable[Any]) -> _Counts:
-    counts, writer, waiting, size = _Counts(), None, list[Any](), 0
+@contextmanager
+def _in_row_groups(file: Any) -> Iterator[Callable[[Any], None]]:
+    """Yield a function that adds a table to a Parquet file."""
+    writer, waiting, size = None, list[Any](), 0
+
+    def write(table: Any) -> None:
+        nonlocal writer, waiting, size
+        writer = writer or stack.enter_context(_parquet_writer(file, table.schema))
+        if size > ROW_GROUP_BYTES:
+            writer.write_table(pa.concat_tables(waiting))
+            waiting, size = [], 0
+        waiting.append(table)
+        size += table.nbytes
+
     with ExitStack() as stack:
-        for result in results:
-            if isinstance(result, _Counts):
-                counts += result
-            else:
-                writer = writer or stack.enter_context(_parquet_writer(file, result.schema))
-                waiting, size = [*waiting, result], size + result.nbytes
-            if writer and waiting and (size > ROW_GROUP_BYTES or isinstance(result, _Counts)):
-                writer.write_table(pa.concat_tables(waiting))
-                waiting, size = [], 0
-    return counts
+        yield write
+        if writer:
+            writer.write_table(pa.concat_tables(waiting))
 
 
 def _parquet_writer(file: Any, schema: Any) -> Any:
@@ -97,7 +102,8 @@ def _to_file(model: Model, dataset: Dataset, path: PathLike) -> _Counts:
     with atomic(path) as scratch, scratch.open("wb") as file:
         if separator:
             file.write(header([*dataset.layout.carry, PREDICTION], separator))
-        counts = (_write_text if separator else _write_parquet)(file, dataset.stream(partial(_predict, model, finish)))
+        with nullcontext(file.write) if separator else _in_row_groups(file) as write:
+            counts = _write_all(write, dataset.stream(partial(_predict, model, finish)))
         require(counts.rows, f"{dataset.table.name} has no rows")
         dataset.require_unchanged()
     return counts
@@ -114,8 +120,8 @@ def _write_parts(model: Model, finish: Finish, staging: Staging, blocks: Iterato
 
     for _, own in groupby(blocks, run_of):
         first = next(rest := iter(own))
-        with staging.new_part() as (path, stream):
-            counts += _write_parquet(stream, _predict(model, finish, chain([first], rest)))
+        with staging.new_part() as (path, stream), _in_row_groups(stream) as write:
+            counts += _write_all(write, _predict(model, finish, chain([first], rest)))
         counts.parts.append((int(first.positions[0]), path))
     return counts
 

@@ -30,6 +30,7 @@ class Block:
     unseen: dict[str, Any] = field(default_factory=dict)  # For each category, the cells that are none of its levels.
     offset: Vector | None = None
     keys: Any = None  # Each row's group or time, if those decide which rows are held out.
+    group: Rows | None = None  # The one group that all its rows are in, if that is known.
 
     def __len__(self) -> int:
         return len(self.t)
@@ -48,18 +49,32 @@ class Block:
             return [self]
         return [self.take(slice(len(self) * i // count, len(self) * (i + 1) // count)) for i in range(count)]
 
+    def is_in(self, rows: Rows) -> bool | None:
+        """Whether it is wholly inside those rows, or wholly outside. None if that takes a look at each row."""
+        if not rows.grouping:
+            return True
+        if self.group and rows.grouping == self.group.grouping:
+            return self.group.members[0] in rows.members and (None if rows.without else True)
+        return None
+
     def masks(self, subsets: Iterable[Rows]) -> dict[Rows, Mask | None]:
-        return masks(subsets, self.positions, self.keys)
+        known = {rows: self.is_in(rows) for rows in subsets}
+        looked = masks((rows for rows, is_in in known.items() if is_in is None), self.positions, self.keys)
+        return {rows: None if is_in else np.zeros(len(self), bool) for rows, is_in in known.items()} | looked
+
+    def masked(self, mask: Mask | None) -> Self:
+        return self if mask is None or mask.all() else self.take(np.flatnonzero(mask))
 
     def within(self, rows: Rows) -> Self:
-        mask = self.masks([rows])[rows]
-        return self if mask is None or mask.all() else self.take(mask)
+        return self.masked(self.masks([rows])[rows])
 
     def weights_within(self, subsets: Sequence[Rows]) -> Matrix:
         """A column for each subset, with 0 for the rows outside it."""
         chosen, weights = self.masks(subsets), np.empty((len(self), len(subsets)), order="F")
         for column, rows in enumerate(subsets):
-            np.multiply(self.weights, 1 if (mask := chosen[rows]) is None else mask, out=weights[:, column])
+            weights[:, column] = 1 if (mask := chosen[rows]) is None else mask
+        if self.weight is not None:
+            weights *= self.weight[:, None]
         return weights
 
     def with_offset(self, linear: Any) -> Any:

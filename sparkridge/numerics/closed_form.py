@@ -1,17 +1,29 @@
-"""Ridge regression's exact solution from a triangular factor, without forming the normal equations."""
+"""Ridge regression's exact solution from a factor, without forming the normal equations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from sparkridge.numerics.design import Matrix
-from sparkridge.numerics.factors import EPSILON, SINGULAR, smallest_singular_value, stack_factor, unit_columns
+from sparkridge.numerics.factors import (
+    EPSILON,
+    SINGULAR,
+    factor_of,
+    is_short,
+    smallest_singular_value,
+    squared_up,
+    stack_factor,
+    unit_columns,
+)
 from sparkridge.optimize.driver import Vector
 
 # One SVD serves many lambdas, but only resolves columns whose lengths are this alike.
 LIKE_LENGTHS = 1e4
+FEW_PENALTIES = 4  # From so many on, one decomposition for all is cheaper than one for each.
+# A product of a matrix with itself is decomposed, at a third of the cost, only up to this condition number.
+SAFE_CONDITION = 1e6
 
 
 class Exact(NamedTuple):
@@ -30,11 +42,12 @@ def least_squares(a: Matrix, b: Vector) -> tuple[Vector, int]:
 
 
 def _penalized(factor: Matrix, penalty: Vector) -> Matrix:
+    factor = squared_up(factor)
     return stack_factor(factor, np.diag(np.append(np.sqrt(penalty), 0)), triangular=True) if penalty.any() else factor
 
 
 def solve_ridge(factor: Matrix, penalty: Vector, metric: Vector, singular: float = SINGULAR) -> Exact:
-    """Minimize |Xw - t|^2 + sum(penalty * w^2), given the square triangular factor of [X t].
+    """Minimize |Xw - t|^2 + sum(penalty * w^2), given the factor of [X t].
 
     Of many solutions, w is the one with the smallest |metric * w|.
     """
@@ -62,20 +75,55 @@ def solve_ridge(factor: Matrix, penalty: Vector, metric: Vector, singular: float
     return Exact(w, rank, np.inf if rank == len(used) else 0.0)
 
 
-def ridge_path(factor: Matrix, scale: Vector, penalties: Sequence[float], singular: float) -> Iterator[Exact]:
+def ridge_path(factor: Matrix, scale: Vector, penalties: Sequence[float], singular: float) -> list[Exact]:
     """The solution under each penalty, above 0, times |scale * w|^2."""
-    lengths = np.linalg.norm(factor[:, :-1], axis=0)
-    used = np.flatnonzero(lengths)
-    sizes = lengths[used] / np.where(scale[used] > 0, scale[used], np.nan)
-    if len(penalties) < 4 or not len(used) or not sizes.max() < LIKE_LENGTHS * sizes.min():
-        yield from (solve_ridge(factor, penalty * scale**2, scale, singular) for penalty in penalties)
-        return
-    left, values, right = linalg.svd(factor[:, used] / scale[used], full_matrices=False)
-    values, target = values * (values > singular * values[0]), left.T @ factor[:, -1]
-    for penalty in penalties:
-        w = np.zeros(len(scale))
-        w[used] = right.T @ (values * target / (values**2 + penalty)) / scale[used]
-        yield Exact(w, len(used))
+    if not len(penalties):
+        return []
+    lengths = np.sqrt(np.einsum("ij,ij->j", factor, factor))[:-1]
+    free, used = np.flatnonzero(lengths * (scale == 0)), np.flatnonzero(lengths * scale)
+    sizes, is_wide = lengths[used] / scale[used], len(factor) + len(free) < len(used)
+    are_alike = len(used) and not len(free) and sizes.max() < LIKE_LENGTHS * sizes.min()
+    if not (is_wide or (are_alike and len(penalties) >= FEW_PENALTIES)):
+        factor = squared_up(factor)
+        return [solve_ridge(factor, penalty * scale**2, scale, singular) for penalty in penalties]
+    a, t = (factor[:, used] if len(used) < len(scale) else factor[:, :-1]) / scale[used], factor[:, -1]
+    ws = np.zeros((len(penalties), len(scale)))
+    if are_alike and (found := _from_product(a, t, np.array(penalties))) is not None:
+        ws[:, used] = found / scale[used]
+    elif is_wide:
+        found = _in_row_space(a, factor[:, free], t, penalties, singular)
+        ws[:, used], ws[:, free] = found[:, : len(used)] / scale[used], found[:, len(used) :]
+    else:
+        left, values, right = np.linalg.svd(a, full_matrices=False)
+        values *= values > singular * values[0]
+        ws[:, used] = values * (t @ left) / np.add.outer(penalties, values**2) @ right / scale[used]
+    return [Exact(w, len(used) + len(free)) for w in ws]
+
+
+def _from_product(a: Matrix, t: Vector, penalties: Vector) -> Matrix | None:
+    """A row for each penalty, from the smaller of a'a and aa'. None if that is too ill-conditioned."""
+    product, target = (a @ a.T, t) if is_short(a) else (a.T @ a, t @ a)
+    if len(penalties) < FEW_PENALTIES and product.trace() < SAFE_CONDITION * penalties.min():
+        shifted = (product + penalty * np.eye(len(product)) for penalty in penalties)
+        solutions = np.array([linalg.cho_solve(linalg.cho_factor(one.T, overwrite_a=True), target) for one in shifted])
+    else:
+        values, vectors = np.linalg.eigh(product)
+        if not values[-1] < SAFE_CONDITION * (values[0] + penalties.min()):
+            return None
+        solutions = target @ vectors / np.add.outer(penalties, values) @ vectors.T
+    return solutions @ a if is_short(a) else solutions
+
+
+def _in_row_space(a: Matrix, free: Matrix, t: Vector, penalties: Sequence[float], singular: float) -> Matrix:
+    """For a wide `a`, beside unpenalized columns. Its coefficients lie in the span of its rows, which is narrow.
+
+    Sorting and pivoting keep the digits of columns that are far shorter than others.
+    """
+    order = np.argsort(-np.linalg.norm(a, axis=0))
+    basis, upper, rows = linalg.qr(a[:, order].T, mode="economic", pivoting=True)
+    narrow, scale = np.column_stack([upper.T, free[rows], t[rows]]), np.repeat([1.0, 0.0], [len(a), free.shape[1]])
+    path = np.array([one.w for one in ridge_path(factor_of(narrow), scale, penalties, singular)])
+    return np.hstack([path[:, : len(a)] @ basis[np.argsort(order)].T, path[:, len(a) :]])
 
 
 def newton_step(factor: Matrix, penalty: Vector, gradient: Vector) -> Vector:

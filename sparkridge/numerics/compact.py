@@ -32,11 +32,11 @@ class Compact(Block):
         feature_map, block, tally = mapped
         design, columns = block.design.compacted()
         own: Any = {"columns": columns, "feature_map": feature_map, "tally": tally, "partition": block.partition}
-        return cls(design, **block.per_row() | own)
+        return cls(design, group=block.group, **block.per_row() | own)
 
     def widened(self, numeric: int, width: int) -> Mapped:
         design = self.design.widened(self.columns, numeric, width)
-        return Mapped(self.feature_map, Block(design, **self.per_row()), self.tally)
+        return Mapped(self.feature_map, Block(design, group=self.group, **self.per_row()), self.tally)
 
 
 @dataclass

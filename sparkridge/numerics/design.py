@@ -11,6 +11,7 @@ from sparkridge.numerics.subsets import Indices, Mask
 from sparkridge.optimize.driver import Vector
 
 Matrix = Any  # A two-dimensional ndarray, or a scipy.sparse.csr_array.
+SHORT_ROW = 32  # Products of so few dense columns are quicker when each column is contiguous.
 
 
 def entries(x: Matrix) -> Any:
@@ -43,6 +44,12 @@ def side_by_side(parts: list[Matrix]) -> Matrix:
     if any(sparse.issparse(part) for part in parts):
         return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
     return np.concatenate([part.T for part in parts]).T  # Column-major, so that each copy is contiguous.
+
+
+def _taken(x: Matrix, rows: slice | Mask | Indices) -> Matrix:
+    if isinstance(rows, slice) or rows.dtype == bool or sparse.issparse(x):
+        return x[rows]
+    return x.T.take(rows, axis=1).T if x.flags.f_contiguous else x.take(rows, axis=0)  # Quicker than indexing.
 
 
 def _renumbered(indices: Any, width: int) -> tuple[Any, Indices]:
@@ -83,23 +90,24 @@ class Design:
         return csr(np.ones(self.codes.size), self.codes.ravel(), starts, self.levels)
 
     def __getitem__(self, rows: slice | Mask | Indices) -> "Design":
-        return Design(self.x[rows], self.codes[rows] if self.levels else None, self.levels)
+        return Design(_taken(self.x, rows), _taken(self.codes, rows) if self.levels else None, self.levels)
 
     def times(self, w: Any) -> Any:
-        """X @ w."""
-        product = self.x @ w[: self.numeric]
+        """X @ w. Of dense X, each column of the result is contiguous, which suits what is done to it next."""
+        product = self.x @ w[: self.numeric] if sparse.issparse(self.x) else (w[: self.numeric].T @ self.x.T).T
         if self.levels:
             product += self.indicators @ w[self.numeric : self.width]
         return product
 
     def transposed_times(self, r: Any) -> Any:
-        """X.T @ r."""
-        return np.concatenate([self.x.T @ r, self.indicators.T @ r]) if self.levels else self.x.T @ r
+        """X.T @ r. Where the result is small, `dot` lets other threads run meanwhile, and `@` doesn't."""
+        numeric = self.x.T.dot(r)
+        return np.concatenate([numeric, self.indicators.T @ r]) if self.levels else numeric
 
     def add_curvature(self, h: Vector, half: Matrix) -> None:
         """Add to `half` a matrix that makes X.T @ diag(h) @ X when its transpose is added to it."""
         rows = self.x * np.sqrt(h)[:, None]
-        half[: self.numeric, : self.numeric] += dense(rows.T @ rows) / 2
+        half[: self.numeric, : self.numeric] += dense(rows.T.dot(rows)) / 2
         if self.levels:
             half[self.numeric :, : self.numeric] += dense(self.indicators.T @ (self.x * h[:, None]))
             self.add_pairs(h, half, self.numeric)
@@ -139,7 +147,8 @@ class Design:
             indices, columns = _renumbered(self.x.indices, self.numeric)
             x = csr(self.x.data, indices, self.x.indptr, len(columns))
         else:
-            x, columns = np.asarray(self.x, float), np.arange(self.numeric, dtype=np.int32)
+            x = np.asarray(self.x, float, order="F" if self.numeric <= SHORT_ROW else "C")
+            columns = np.arange(self.numeric, dtype=np.int32)
         if not self.levels:
             return Design(x), columns
         codes, levels = _renumbered(self.codes, self.levels)

@@ -1,4 +1,11 @@
-"""Triangular factors: a few rows R that have the same products of columns, R'R, as all the data."""
+"""Factors: a few rows R that have the same products of columns, R'R, as all the data.
+
+A factor is square and upper triangular, or else short: it has fewer rows than columns, and only its first column is
+sure to be zero below the first row.
+"""
+
+from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 from scipy import linalg
@@ -28,6 +35,37 @@ def factor_of(rows: Matrix) -> Matrix:
     width = rows.shape[1]
     upper = np.linalg.qr(rows, mode="r") if rows.size else rows[:0]
     return np.pad(upper, ((0, width - len(upper)), (0, 0)))
+
+
+def is_short(factor: Matrix) -> bool:
+    return bool(len(factor) < factor.shape[1])
+
+
+def squared_up(factor: Matrix) -> Matrix:
+    return factor_of(factor) if is_short(factor) else factor
+
+
+def smallest_factor(rows: Matrix) -> Matrix:
+    """A short one where the rows are few, which takes a single Householder reflection."""
+    if not is_short(rows):
+        return factor_of(rows)
+    if not rows[1:, 0].any():
+        return rows
+    length, normal = np.copysign(np.linalg.norm(rows[:, 0]), rows[0, 0]), rows[:, 0].copy()
+    normal[0] += length
+    reflected = np.outer(normal / (-length * normal[0]), normal @ rows)
+    reflected += rows
+    reflected[1:, 0] = 0
+    return reflected
+
+
+def joined_factor(factors: Sequence[Matrix]) -> Matrix:
+    """That of all their rows."""
+    squares, short = [one for one in factors if not is_short(one)], list(filter(is_short, factors))
+    if not squares:
+        return smallest_factor(np.vstack(short))
+    joined = reduce(partial(stack_factor, triangular=True), squares)
+    return stack_factor(joined, np.vstack(short)) if short else joined
 
 
 def unit_columns(factor: Matrix, keep_last: bool = False) -> tuple[Matrix, Indices, Vector]:
@@ -73,7 +111,7 @@ def with_indicators(factor: Matrix, cross: Matrix, pairs: Matrix) -> tuple[Matri
     explained = linalg.solve_triangular(root[:, pivots], cross[pivots], trans="T") if len(root) else cross[:0]
     lengths = np.linalg.norm(factor, axis=0)
     scale = np.where(lengths > 0, lengths, 1)
-    _, values, right = linalg.svd(factor / scale)
+    _, values, right = linalg.svd(factor / scale, full_matrices=False)
     values, right = values[values > SINGULAR * values[0]], right[values > SINGULAR * values[0]]
     overlap = explained / scale @ right.T / values
     left_over, directions = linalg.eigh(np.eye(len(values)) - overlap.T @ overlap)
@@ -81,7 +119,7 @@ def with_indicators(factor: Matrix, cross: Matrix, pairs: Matrix) -> tuple[Matri
     rest = (directions * np.sqrt(left_over * is_real)).T * values @ right * lengths
     z, c = np.vstack([explained, rest]), np.pad(root, ((0, len(rest)), (0, 0)))
     # Of the ones, C always leaves nothing.
-    return factor_of(np.column_stack([z[:, :-1], c, z[:, -1]])), bool(np.sum(left_over < LITTLE_LEFT) > 1)
+    return smallest_factor(np.column_stack([z[:, :-1], c, z[:, -1]])), bool(np.sum(left_over < LITTLE_LEFT) > 1)
 
 
 def damped_root(hessian: Matrix) -> Matrix:

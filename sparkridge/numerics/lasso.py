@@ -4,38 +4,72 @@ Coordinate descent finds which entries are zero, but crawls along correlated col
 guess is finished by solving its linear system, and from a warm start that is often all it takes.
 """
 
+import threading
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from sparkridge.numerics.design import Matrix
-from sparkridge.numerics.factors import damped_root
+from sparkridge.numerics.factors import damped_root, is_short
+from sparkridge.numerics.subsets import Indices
 from sparkridge.optimize.driver import Vector
 from sparkridge.optimize.methods import least_subgradient
 
-ROUNDS, SWEEPS = 200, 20
-FEW_ENTERING, DIRECT_ROUNDS = 16, 3
+ROUNDS, SWEEPS = 200, 50
+FEW_ENTERING, MANY_ENTERING, DIRECT_ROUNDS = 16, 64, 3
+
+_filters_lock = threading.Lock()  # The warning filters are the whole process's.
 
 
-def minimize(hessian: Matrix, gradient: Vector, l1: Vector, w: Vector, tolerance: float) -> tuple[Vector, bool]:
+class Hessian(NamedTuple):
+    """`matrix`, or its transpose times itself if it is short, with something `added` to the diagonal."""
+
+    matrix: Matrix
+    added: Vector | float = 0.0
+
+    @classmethod
+    def of_rows(cls, rows: Matrix) -> "Hessian":
+        return cls(np.asfortranarray(rows) if 2 * len(rows) < rows.shape[1] else rows.T @ rows)
+
+    def times(self, v: Vector) -> Vector:
+        if not is_short(self.matrix):
+            return np.asarray(self.matrix @ v + self.added * v)
+        used = np.flatnonzero(v)
+        return np.asarray(self.matrix[:, used] @ v[used] @ self.matrix + self.added * v)
+
+    def among(self, own: Indices) -> Matrix:
+        if is_short(self.matrix):
+            part = (columns := self.matrix[:, own]).T @ columns
+        else:
+            part = self.matrix.take(own, axis=0).take(own, axis=1)
+        part.flat[:: len(own) + 1] += np.broadcast_to(self.added, self.matrix.shape[1])[own]
+        return part
+
+
+def minimize(
+    hessian: Hessian, gradient: Vector, l1: Vector, w: Vector, tolerance: float, rounds: int = ROUNDS
+) -> tuple[Vector, bool]:
     """The minimum, and whether its subgradient is within `tolerance`. The Hessian's diagonal should be near 1."""
     v, slopes = w.copy(), gradient
-    for attempt in range(ROUNDS):
+    for attempt in range(rounds):
         residual = least_subgradient(v, slopes, l1)
         least = max(tolerance, 1e-14 * float(abs(v).sum())) / np.sqrt(len(v) or 1)
-        if not (wrong := abs(residual) > least).any():
+        if np.linalg.norm(residual) <= tolerance or not (wrong := abs(residual) > least).any():
             return v, True
         entering = wrong & (v == 0)
+        if (most := max(int(np.count_nonzero(v)), MANY_ENTERING)) < entering.sum():  # Most would only leave again.
+            entering &= abs(residual) >= np.partition(abs(residual[entering]), -most)[-most]
         if entering.sum() > FEW_ENTERING or (entering.any() and attempt >= DIRECT_ROUNDS and attempt % 2):
             own = np.flatnonzero((entering | (v != 0)) & (l1 > 0))
-            v[own] = _coordinate_descent(hessian[np.ix_(own, own)], slopes[own], l1[own], v[own])
+            v[own] = _coordinate_descent(hessian.among(own), slopes[own], l1[own], v[own])
             v[own] *= abs(v[own]) > least
-            slopes, entering = gradient + hessian @ (v - w), entering & (l1 == 0)
+            slopes, entering = gradient + hessian.times(v - w), entering & (l1 == 0)
         own = np.flatnonzero(entering | (v != 0))
         signs = np.where(v[own], np.sign(v[own]), -np.sign(residual[own])) * (l1[own] > 0)
-        v[own] = _in_orthant(hessian[np.ix_(own, own)], slopes[own] + l1[own] * signs, signs, v[own])
-        slopes = gradient + hessian @ (v - w)
+        v[own] = _in_orthant(hessian.among(own), slopes[own] + l1[own] * signs, signs, v[own])
+        slopes = gradient + hessian.times(v - w)
     return v, False
 
 
@@ -69,6 +103,6 @@ def _coordinate_descent(hessian: Matrix, gradient: Vector, l1: Vector, w: Vector
     root, scale = damped_root(hessian), l1 / l1.mean()
     target = root @ w - linalg.solve_triangular(root, gradient, trans="T", check_finite=False)
     settings = {"alphas": [l1.mean() / len(w)], "precompute": False, "max_iter": SWEEPS, "tol": 0, "check_input": False}
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with _filters_lock, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         _, path, _ = lasso_path(np.asfortranarray(root / scale), target, coef_init=w * scale, **settings)
     return np.asarray(path[:, 0] / scale)

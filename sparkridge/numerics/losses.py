@@ -16,9 +16,17 @@ from sparkridge.optimize.driver import Vector
 LARGEST_EXPONENT = 200.0
 
 
+def _is_capped(exponent: Any) -> bool:
+    """Looking costs a fifth of what capping does."""
+    return not np.max(exponent, initial=0) <= LARGEST_EXPONENT
+
+
+def _capped(exponent: Any) -> Any:
+    return np.minimum(exponent, LARGEST_EXPONENT) if _is_capped(exponent) else exponent
+
+
 def _exp(exponent: Any) -> Any:
-    powers = np.minimum(exponent, LARGEST_EXPONENT, out=np.empty_like(exponent, float))
-    return np.exp(powers, out=powers)
+    return np.exp(_capped(exponent))
 
 
 class Loss(ABC):
@@ -89,10 +97,8 @@ class Loss(ABC):
         """The sum of the squared residuals over their variances."""
         return float(weights @ (slope**2 / np.maximum(self.curvature(margin), np.exp(-LARGEST_EXPONENT))))
 
-    def scores(
-        self, linear: Vector, offset: Vector | None, t: Vector, weights: Vector, baseline: float, in_full: bool = True
-    ) -> Scores:
-        """Of the rows that have a label and a prediction. Unless `in_full`, they give the errors alone."""
+    def scores(self, linear: Vector, offset: Vector | None, t: Vector, weights: Vector, baseline: float) -> Scores:
+        """Of the rows that have a label and a prediction."""
         known = (weights > 0) & ~np.isnan(linear + t if offset is None else linear + t + offset)
         rows = slice(None) if known.all() else np.flatnonzero(known)
         t, offset = self.prepared(t[rows], None if offset is None else offset[rows])
@@ -104,9 +110,9 @@ class Loss(ABC):
             weight, loss = float(weights.sum()), float(weights @ value)
             require(np.isfinite(loss), "a row to be scored holds a number so large that its loss overflows")
             baseline_loss = float(weights @ self.value_and_slope(baseline + shift, t)[0])
-            pearson = self.pearson(linear + shift, slope, weights) if in_full and self.power else 0.0
+            pearson = self.pearson(linear + shift, slope, weights) if self.power else 0.0
         mean = float(t[0] + weights @ (t - t[0]) / weight)
-        histogram = self.histogram(linear, shift, t, weights) if in_full else Histogram()
+        histogram = self.histogram(linear, shift, t, weights)
         return Scores(weight, loss, baseline_loss, mean, float(weights @ (t - mean) ** 2), len(t), pearson, histogram)
 
 
@@ -166,8 +172,8 @@ class Logistic(Loss):
         sign = 1 - 2 * t
         wrongness = sign * margin
         odds = _exp(wrongness)
-        value = np.maximum(np.log1p(odds), wrongness, out=wrongness)  # The latter only past the largest odds.
-        odds /= 1 + odds
+        value = np.maximum(np.log1p(odds), wrongness) if _is_capped(wrongness) else np.log1p(odds)
+        odds /= np.add(odds, 1, out=wrongness)
         odds *= sign
         return value, odds
 
@@ -266,10 +272,10 @@ class Poisson(Tweedie):
     power: float = 1.0
 
     def value_and_slope(self, margin: Any, t: Any) -> tuple[Any, Any]:
-        value = np.minimum(margin, LARGEST_EXPONENT)
-        slope = np.exp(value)
+        margin = _capped(margin)
+        slope = np.exp(margin)
         slope -= t
-        np.subtract(np.log(t + (t == 0)), value, out=value)
+        value = np.log(t + (t == 0)) - margin
         value *= t
         value += slope
         return value, slope
@@ -282,7 +288,7 @@ class Gamma(Tweedie):
     power: float = 2.0
 
     def value_and_slope(self, margin: Any, t: Any) -> tuple[Any, Any]:
-        log_ratio = np.minimum(np.log(t) - margin, LARGEST_EXPONENT)
+        log_ratio = _capped(np.log(t) - margin)
         slope = -np.expm1(log_ratio)
         return -slope - log_ratio, slope
 

@@ -89,24 +89,26 @@ class Coordinates:
         in_v = self.basis.directions.T @ in_w if self.basis else in_w
         return in_v.copy() if self.intercept_unit is None else np.append(in_v, self.intercept_unit * in_b)
 
+    def scaled(self, in_w: Matrix, added: Vector | float) -> Matrix:
+        """A Hessian in w, with `added` on its diagonal, as one in v without a basis. `in_w` is used up."""
+        units = np.broadcast_to(self.unit, len(in_w))
+        in_w.flat[:: len(in_w) + 1] += added
+        in_w *= units
+        in_w *= units[:, None]
+        return in_w
+
     def hessian(self, gram: Matrix, added: Vector | float) -> tuple[Matrix, Vector]:
-        """In v, without a basis, from the Hessian in (b, w) and what is `added` to its diagonal in w.
+        """In v, from the Hessian in (b, w) and what is `added` to its diagonal in w.
 
         It is given for an intercept that has `shear` . v added, which frees it of the rest. Returns both.
         """
-        width, hessian = len(self.anchor), np.zeros((self.size, self.size))
         means = gram[0, 1:] / (gram[0, 0] or 1)
-        hessian[:width, :width] = gram[1:, 1:] - np.outer(gram[0, 1:], means)
-        hessian[range(width), range(width)] += added
-        units, shear = np.broadcast_to(self.unit, width), np.zeros(self.size)
+        centred, off_anchor = gram[1:, 1:] - np.outer(gram[0, 1:], means), means - self.anchor
         if self.intercept_unit is None:
-            hessian += gram[0, 0] * np.outer(means - self.anchor, means - self.anchor)
-        else:
-            hessian[-1, -1], shear[:-1] = gram[0, 0], (means - self.anchor) * units / self.intercept_unit
-            units = np.append(units, self.intercept_unit)
-        hessian *= units
-        hessian *= units[:, None]
-        return hessian, shear
+            return self.scaled(centred + gram[0, 0] * np.outer(off_anchor, off_anchor), added), np.zeros(self.size)
+        hessian = np.pad(self.scaled(centred, added), (0, 1))
+        hessian[-1, -1] = gram[0, 0] * self.intercept_unit**2
+        return hessian, np.append(off_anchor * self.unit / self.intercept_unit, 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,8 @@ from sparkridge.optimize.methods import least_subgradient
 from sparkridge.optimize.two_loop import Pairs, remember, two_loop_recursion
 
 MEMORY = 20
+# With L1 a step ends once this share of its subgradient is left, or after so many rounds. It still leads downhill.
+INEXACT, ROUNDS = 1e-2, 8
 
 
 @dataclass
@@ -40,8 +42,8 @@ class Kinked:
     l1: Vector
 
     def step(self, w: Vector, gradient: Vector) -> Vector:
-        tolerance = 1e-4 * float(np.linalg.norm(least_subgradient(w, gradient, self.l1)))
-        return lasso.minimize(self.hessian, gradient, self.l1, w, tolerance)[0] - w
+        tolerance = INEXACT * float(np.linalg.norm(least_subgradient(w, gradient, self.l1)))
+        return lasso.minimize(lasso.Hessian(self.hessian), gradient, self.l1, w, tolerance, ROUNDS)[0] - w
 
     def learn(self, s: Vector, y: Vector) -> None:
         expected = self.hessian @ s

@@ -1,18 +1,21 @@
 """The summary of some rows: all that squared loss needs of them, in a size that doesn't depend on their number."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.design import Matrix, dense
-from sparkridge.numerics.factors import factor_of, solve_gram, stack_factor, with_indicators
+from sparkridge.numerics.factors import joined_factor, smallest_factor, solve_gram, stack_factor, with_indicators
 from sparkridge.numerics.subsets import Indices, Mask
 from sparkridge.optimize.driver import Vector
 
 # Gram products are three times cheaper than QR but square the condition number. They are used only while the
 # equilibrated product has no eigenvalue below this, which bounds the relative error near 1e-12.
 SAFE_EIGENVALUE = 1e-4
+QUICK_QR = 128  # Below this width, QR of a single buffer costs next to nothing.
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,21 @@ class Summary:
     pairs: Matrix
 
     def moved_to(self, origin: Vector) -> "Summary":
-        factor, cross, shift = self.factor.copy(order="F"), self.cross.copy(), self.origin - origin
+        if not (shift := self.origin - origin).any():
+            return self
+        factor, cross = self.factor.copy(order="K"), self.cross.copy()
         factor[0, 1:] += factor[0, 0] * shift
         cross[:, 1:] += cross[:, :1] * shift
         return Summary(origin, factor, cross, self.pairs)
 
     def __add__(self, other: "Summary") -> "Summary":
-        other = other.moved_to(self.origin)
-        factor = stack_factor(self.factor, other.factor, triangular=True)
-        return Summary(self.origin, factor, self.cross + other.cross, self.pairs + other.pairs)
+        return Summary.joined([self, other], self.origin)
+
+    @classmethod
+    def joined(cls, summaries: Sequence["Summary"], origin: Vector) -> "Summary":
+        moved = [summary.moved_to(origin) for summary in summaries]
+        factor = joined_factor([one.factor for one in moved])
+        return cls(origin, factor, sum(one.cross for one in moved), sum(one.pairs for one in moved))
 
     def whole_factor(self, level_effects: Matrix | None = None) -> tuple[Matrix, bool]:
         """R of [1 X C t], and whether it lost digits that taking `level_effects` off the rows would have kept.
@@ -51,7 +60,7 @@ class Summary:
             return factor, lost_digits
         numeric = len(self.origin) - 1
         factor[:, [*range(1, numeric + 1), -1]] += factor[:, numeric + 1 : -1] @ level_effects
-        return factor_of(factor), False
+        return smallest_factor(factor), False
 
     def level_effects(self) -> Matrix:
         """The coefficients of each column of (X t) - origin on the indicators."""
@@ -64,7 +73,7 @@ class Summarizer:
     def __init__(self, numeric: int, levels: int, taken_off: tuple[Vector, Matrix] | None = None) -> None:
         """`taken_off` is an origin, and level effects to subtract as well."""
         size = numeric + 2
-        self._buffer = np.empty((max(1024 + 2 * size, 2**17 // size), size))
+        self._buffer, self._capacity = np.empty((0, size)), max(1024 + 2 * size, 2**17 // size)
         self._used = 0
         self._origin: Vector | None = taken_off[0] if taken_off else None
         self._level_effects = taken_off[1] if taken_off else None
@@ -79,8 +88,12 @@ class Summarizer:
             mask = block.weight > 0 if mask is None else mask & (block.weight > 0)
         chosen = None if mask is None else np.flatnonzero(mask)
         count, done = len(block) if chosen is None else len(chosen), 0
+        if len(self._buffer) < min(self._used + count, self._capacity):  # Wide data may have only a few rows.
+            filled = self._buffer[: self._used]
+            self._buffer = np.empty((min(4 * (self._used + count), self._capacity), filled.shape[1]))
+            self._buffer[: self._used] = filled
         while done < count:
-            end = min(count, done + len(self._buffer) - self._used)
+            end = min(count, done + self._capacity - self._used)
             self._append(block, slice(done, end) if chosen is None else chosen[done:end])
             done = end
 
@@ -102,13 +115,15 @@ class Summarizer:
         if block.weight is not None:
             space *= np.sqrt(block.weight[rows])[:, None]
         self._used += len(t)
-        if self._used == len(self._buffer):
+        if self._used == self._capacity:
             self._flush()
 
     def _flush(self) -> None:
         rows, self._used = self._buffer[: self._used], 0
+        if not len(rows):
+            return
         if self._gram_is_safe:
-            gram = rows.T @ rows
+            gram = rows.T.dot(rows)
             if self._gram is not None:
                 gram += self._gram
             # More rows only raise eigenvalues, so a certificate holds, within a factor 2, until a diagonal doubles.
@@ -126,15 +141,14 @@ class Summarizer:
         """The summary, or None if no row had any weight."""
         if self._origin is None or not (self._used or self._gram is not None or self._factor is not None):
             return None
-        if self._gram is None:  # QR of a single buffer costs next to nothing.
-            self._gram_is_safe = False
-        if self._used:
+        size = self._buffer.shape[1]
+        if self._gram is None and (size < QUICK_QR or self._used < 2 * size):
+            factors = [smallest_factor(self._buffer[: self._used].copy())] if self._used else []
+        else:
             self._flush()
+            factors = [] if self._gram is None else [_cholesky(self._gram, 0.0)]
         del self._buffer
-        factor = self._factor
-        if self._gram is not None:
-            from_gram = _cholesky(self._gram, 0.0)
-            factor = from_gram if factor is None else stack_factor(factor, from_gram, triangular=True)
+        factor = joined_factor(factors if self._factor is None else [self._factor, *factors])
         return Summary(self._origin, factor, self._cross, self._half_pairs + self._half_pairs.T)
 
 
@@ -143,9 +157,8 @@ def _cholesky(gram: Matrix, margin: float) -> Matrix | None:
     diagonal = gram.diagonal()
     if not np.isfinite(diagonal).all():
         return None
-    lowered = gram.copy()
+    lowered = gram.copy().T
     np.fill_diagonal(lowered, np.where(diagonal > 0, diagonal * (1 - margin), 1))
-    try:
-        return np.linalg.cholesky(lowered).T * (diagonal > 0)
-    except np.linalg.LinAlgError:
-        return None
+    upper, failure = lapack.dpotrf(lowered, overwrite_a=True)
+    upper[:, diagonal == 0] = 0
+    return None if failure else upper

@@ -15,7 +15,7 @@ from sparkridge.numerics.merging import Additive
 from sparkridge.numerics.subsets import ALL_ROWS, Rows
 from sparkridge.optimize.driver import Vector
 
-MARGIN_CELLS = 2**19  # Margins are worked on in pieces of this size, however many candidates there are.
+MARGIN_CELLS = 2**18  # Margins are worked on in pieces of this size, however many candidates there are.
 
 
 class View(NamedTuple):
@@ -75,9 +75,16 @@ class Moments(NamedTuple):
     variance: Vector
 
 
+def views_of(block: Compact, views: Sequence[View]) -> list[int]:
+    """Those that the block may have rows in."""
+    chosen = {view for view in set(views) if view.feature_map == block.feature_map}
+    chosen -= {view for view in chosen if block.is_in(view.rows) is False}
+    return [i for i, view in enumerate(views) if view in chosen]
+
+
 def view_weights(block: Compact, views: Sequence[View]) -> tuple[list[int], Matrix]:
     """Which views the block belongs to, and a column of row weights for each of those."""
-    mine = [i for i, view in enumerate(views) if view.feature_map == block.feature_map]
+    mine = views_of(block, views)
     return mine, block.weights_within([views[i].rows for i in mine])
 
 
@@ -90,27 +97,35 @@ def askers_of(views: Sequence[View]) -> dict[View, list[int]]:
 
 def coefficients_for(block: Compact, candidates: Candidates, chosen: Sequence[int]) -> Matrix:
     """A column for each, over the block's own columns."""
+    if len(block.columns) == candidates.w.shape[1]:
+        return np.ascontiguousarray(candidates.w[chosen].T)
     return np.stack([candidates.w[i].take(block.columns) for i in chosen], axis=1)
 
 
 def loss_sums(blocks: Iterable[Compact], candidates: Candidates, loss: Loss) -> LossSums:
     sums = LossSums.zeros(candidates)
     for block in blocks:
-        if not (mine := [i for i, view in enumerate(candidates.views) if view.feature_map == block.feature_map]):
+        if not (mine := views_of(block, candidates.views)):
             continue
-        subsets = list(dict.fromkeys(candidates.views[i].rows for i in mine))
-        places = [subsets.index(candidates.views[i].rows) for i in mine]
-        w, b, gradients = coefficients_for(block, candidates, mine), candidates.b[mine], 0.0
+        subsets = [candidates.views[i].rows for i in mine]
+        is_plain = block.weight is None and all(map(block.is_in, set(subsets)))
+        w, b, gradients, totals = coefficients_for(block, candidates, mine), candidates.b[mine], 0.0, 0.0
         with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
             for piece in block.pieces(max(MARGIN_CELLS // len(mine), 16 * len(w))):
-                weights, linear = piece.weights_within(subsets), piece.design.times(w)
+                linear = piece.design.times(w)
                 linear += b
                 value, slope = loss.value_and_slope(piece.with_offset(linear), piece.t[:, None])
-                slope *= weights if len(subsets) == 1 else np.ascontiguousarray(weights).take(places, axis=1)
-                sums.weight[mine] += weights.sum(axis=0)[places]
-                sums.loss[mine] += (weights.T @ value)[places, range(len(mine))]
-                sums.slope[mine] += np.ones(len(slope)) @ slope
-                gradients = gradients + piece.design.transposed_times(slope)
+                weight = np.full(len(mine), float(len(piece)))
+                if not is_plain:
+                    weights = piece.weights_within(subsets)
+                    weight, value, slope = weights.sum(axis=0), value * weights, slope * weights
+                totals += np.array([weight, value.sum(axis=0), slope.sum(axis=0)])
+                gradients += piece.design.transposed_times(slope)
+            for total, own in zip((sums.weight, sums.loss, sums.slope), np.asarray(totals), strict=True):
+                total[mine] += own
+            if len(w) == candidates.w.shape[1]:
+                sums.gradient[mine] += np.transpose(gradients)
+                continue
             for i, gradient in zip(mine, np.transpose(gradients), strict=True):
                 np.add.at(sums.gradient[i], block.columns, gradient)
     return sums
@@ -140,16 +155,19 @@ def curvature_sums(
 ) -> LossSums:
     """`loss_sums`, and for each candidate in `wanted` the design's products on those rows, under its curvature."""
     width = candidates.w.shape[1]
-    grams = {i: Gram(width) for i in wanted}
+    grams, most = {i: Gram(width) for i in wanted}, dict.fromkeys(wanted, 0.0)
 
     def measured(block: Compact) -> Compact:
         if mine := [i for i in wanted if candidates.views[i].feature_map == block.feature_map]:
             whole = block if len(block.columns) == width else block.widened(numeric, width).block
             for i in mine:
-                own, trained = whole.within(wanted[i]), candidates.views[i].rows
+                if not len(own := whole.within(wanted[i])):
+                    continue
                 h = loss.curvature(own.with_offset(own.design.times(candidates.w[i]) + candidates.b[i]), own.t)
-                if trained != wanted[i]:  # A row that the candidate wasn't fitted to can have any margin.
-                    h = np.minimum(h, h[own.masks([trained])[trained]].max(initial=0))
+                if (trained := candidates.views[i].rows) != wanted[i]:
+                    # A row that the candidate wasn't fitted to can have any margin.
+                    most[i] = max(most[i], h[own.masks([trained])[trained]].max(initial=0))
+                    h = np.minimum(h, most[i] or np.median(h))
                 grams[i].add(own, h * own.weights)
         return block
 
@@ -163,6 +181,8 @@ def power_sums(blocks: Iterable[Compact], views: Sequence[View], width: int, los
     with np.errstate(over="ignore", invalid="ignore"):  # The engine reports an overflow.
         for block in blocks:
             mine, weights = view_weights(block, views)
+            if not mine:
+                continue
             first, second = block.design.transposed_times(weights), block.design.squared().transposed_times(weights)
             columns = np.append(block.columns, width)
             terms = np.stack(loss.baseline_terms(block.t, 0.0 if block.offset is None else block.offset))

@@ -8,7 +8,7 @@ import numpy as np
 from sparkridge.optimize.driver import Evaluation, Known, Optimizer, Probe, Vector
 from sparkridge.optimize.two_loop import Pairs, remember, two_loop_recursion
 
-LINE_SEARCH_TRIALS = 30
+LINE_SEARCH_TRIALS, LONGEST_MOVE = 30, 10
 NOISE = 1e-10  # Of a cost, relatively. A deviance is a difference of far larger terms.
 
 
@@ -69,6 +69,8 @@ def backtrack(
             return Known(next_w, next_cost, next_gradient)
         # The secant's estimate of where the slope is zero.
         step *= float(np.clip(np.nan_to_num(slope / (slope - next_slope)), 0.1, 0.5))
+        # Where the curvature vanishes, as it does at a row that is surely wrong, Newton's step can have any length.
+        step = min(step, float(LONGEST_MOVE * (np.linalg.norm(w) + abs(cost) ** 0.5) / np.linalg.norm(p)))
     return None
 
 

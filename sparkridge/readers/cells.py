@@ -14,6 +14,7 @@ from sparkridge.readers.numerals import Marks
 from sparkridge.readers.table import Column
 
 VECTOR_FIELDS = ["type", "size", "indices", "values"]  # How Spark ML stores a vector.
+_TEXTS = (pa.string(), pa.null())
 
 
 def plain(array: Any) -> Any:
@@ -56,11 +57,23 @@ def describe(name: str, sample: Any, locate: Callable[[int], str]) -> Column:
         if not len(sizes):
             raise SparkRidgeError(f"{locate(0)}, column {name!r}: the first rows hold no vector")
         return Column(name, "vector", int(sizes[0]), sparse=not dense.all())
-    if sample.type in (pa.string(), pa.null()):
+    if sample.type in _TEXTS:
         return describe_text([name], as_text(sample), locate)[0]
     if is_number(sample.type):
         return Column(name)
     return Column(name, "text", example=f"{locate(0)}, column {name!r} holds {sample.type}")
+
+
+def describe_all(names: Sequence[str], samples: Sequence[Any], locate: Callable[[int], str]) -> list[Column]:
+    """`describe` for each. The text columns go together, since compiling a pattern takes longer than matching it."""
+    samples = list(map(plain, samples))
+    texts = {i: as_text(sample) for i, sample in enumerate(samples) if sample.type in _TEXTS}
+    found: dict[int, Column] = {}
+    if texts:
+        by_column = pa.concat_arrays(list(texts.values()))
+        by_row = by_column.take(np.arange(len(by_column)).reshape(len(texts), -1).T.ravel())
+        found = dict(zip(texts, describe_text([names[i] for i in texts], by_row, locate), strict=True))
+    return [found.get(i) or describe(name, samples[i], locate) for i, name in enumerate(names)]
 
 
 def describe_text(names: Sequence[str], text: Any, locate: Callable[[int], str]) -> list[Column]:

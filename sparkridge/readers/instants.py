@@ -1,5 +1,6 @@
 """How a cell becomes a point in time: a number as it is, and a date or timestamp as seconds since 1970."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,14 @@ _DATES = [
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)(?:[-/.](?P<day>\d\d?))?",
     rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}",
     rf"(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]{_YEAR}",
-    rf"{_DAY}[ -]?{_MONTH}[ ,-]*{_YEAR}",
-    rf"{_MONTH}[ -]*(?:{_DAY}[ ,]+)?(?P<year>\d{{4}})",
+    rf"{_DAY}[ /-]?{_MONTH}[ ,/-]*{_YEAR}",
+    rf"{_MONTH}[ /-]*(?:{_DAY}[ ,/-]+)?(?P<year>\d{{4}})",
 ]
-_CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+_CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:\.\d+)?)(?:,\d+)?)? ?(?P<half>[ap]m)?"
 _ZONE = r"(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_VAGUE = rf"{_MONTH}[ /-]*(?:{_DAY}[ ,/-]+)?\d\d|{_CLOCK} ?{_ZONE}"  # Such as Jan-24, which is no one instant.
+DATE_OR_TIME = re.sub(r"\?P<\w+>", "", rf"{_WEEKDAY}({'|'.join(_DATES)})([t ,]+{_CLOCK} ?{_ZONE})?|{_VAGUE}")
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 

@@ -13,7 +13,7 @@ from scipy import sparse
 from sparkridge.errors import SparkRidgeError, require
 from sparkridge.numerics.block import block_rows
 from sparkridge.readers import cells
-from sparkridge.readers.table import FEATURES, LABEL, SAMPLE_ROWS, SPLIT_BYTES, Chunk, Column, Layout, Table, from_row
+from sparkridge.readers.table import FEATURES, LABEL, SAMPLE_ROWS, Chunk, Column, Layout, Table, from_row, split_count
 
 WEIGHT = "weight"
 SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
@@ -35,8 +35,7 @@ def describe_columns(sample: Any, name: str, spark_schema: dict[str, Any] | None
     noted = (schema.pandas_metadata or {}).get("columns", ())
     coded = {column.get("field_name") for column in noted if column.get("pandas_type") == "categorical"}
     columns = []
-    for field, values in zip(schema, sample.columns, strict=True):
-        column = cells.describe(field.name, values, from_row(name, 0))
+    for field, column in zip(schema, cells.describe_all(schema.names, sample.columns, from_row(name, 0)), strict=True):
         columns.append(
             column._replace(
                 origin="index" if field.name in index else "file",
@@ -106,7 +105,7 @@ def open_memory(data: Any) -> Table:
             cells.describe(column, columns[column][:SAMPLE_ROWS], from_row(name, 0)) if is_text else Column(column)
         )
     step = block_rows(cells_per_row)
-    per_split = -(-rows // -(-8 * max(cells_per_row, 1) * rows // SPLIT_BYTES))  # Equal, so that threads end together.
+    per_split = -(-rows // split_count(8 * cells_per_row * rows))
     splits = [MemorySplit(name, columns, i, min(per_split, rows - i), step) for i in range(0, rows, per_split)]
     return Table(name, described, splits, named=bool(extras) or name != "X")
 

@@ -168,6 +168,11 @@ class Table:
         return [column for column in self.columns if column.origin in ("file", "unnamed")]
 
 
+def split_count(size: int) -> int:
+    """How many equal splits so many bytes are cut into. An even number keeps two cores busy to the end."""
+    return 1 if size <= SPLIT_BYTES // 4 else 2 * -(-size // (2 * SPLIT_BYTES))
+
+
 def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 

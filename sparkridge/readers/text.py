@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from sparkridge.errors import SparkRidgeError, option, require
 from sparkridge.readers.filesystems import File
-from sparkridge.readers.table import SAMPLE_ROWS, SPLIT_BYTES, Chunk, Layout, listed
+from sparkridge.readers.table import SAMPLE_ROWS, Chunk, Layout, listed, split_count
 
 PIECE_BYTES, HEAD_BYTES = 2**24, 2**18
 LOOK_AHEAD = 2**20  # Past a cut, to tell whether it falls inside a quoted cell.
@@ -234,7 +234,6 @@ class TextSplit:
 
 def text_splits(file: File, text_format: TextFormat, encoding: str) -> list[TextSplit]:
     whole = TextSplit(file, text_format, encoding)
-    if file.size <= SPLIT_BYTES // 4 or not file.filesystem.in_tasks or not whole.is_cuttable():
+    if (count := split_count(file.size)) == 1 or not file.filesystem.in_tasks or not whole.is_cuttable():
         return [whole]
-    count = 2 * -(-file.size // (2 * SPLIT_BYTES))
     return whole.cut([file.size * i // count for i in range(1, count)])

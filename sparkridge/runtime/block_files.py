@@ -14,7 +14,21 @@ from sparkridge.errors import SparkRidgeError
 _LENGTH = struct.Struct("<Q56x")  # Padded, so that every array starts on a cache line.
 
 
-def write_blocks(path: Path, blocks: Iterable[Any]) -> Iterator[Any]:
+class BlockFile:
+    """Once mapped, its blocks stay readable even if it is deleted."""
+
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as file:
+            self.size = file.seek(0, 2)
+            self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if self.size else b""
+
+    def __iter__(self) -> Iterator[Any]:
+        pieces = _pieces(memoryview(self._mapped))
+        for outline in pieces:
+            yield pickle.loads(outline, buffers=pieces)
+
+
+def write_blocks(path: Path, blocks: Iterable[Any]) -> BlockFile:
     """Write all or nothing, and return the blocks as stored. The folder is private, since its files are unpickled."""
     scratch = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
     try:
@@ -27,7 +41,7 @@ def write_blocks(path: Path, blocks: Iterable[Any]) -> Iterator[Any]:
                     file.write(_LENGTH.pack(len(piece)))
                     file.write(piece)
                     file.write(bytes(-len(piece) % _LENGTH.size))
-        kept = _mapped(scratch)
+        kept = BlockFile(scratch)
         scratch.replace(path)
         return kept
     except OSError as error:
@@ -41,24 +55,12 @@ def write_blocks(path: Path, blocks: Iterable[Any]) -> Iterator[Any]:
         scratch.unlink(missing_ok=True)
 
 
-def read_blocks(path: Path) -> Iterator[Any] | None:
-    """The blocks, or None if the file is gone. Once mapped, they stay readable even if it is deleted."""
+def read_blocks(path: Path) -> BlockFile | None:
+    """None if the file is gone."""
     try:
-        return _mapped(path)
+        return BlockFile(path)
     except FileNotFoundError:
         return None
-
-
-def _mapped(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file:
-        empty = not file.seek(0, 2)
-        return iter(()) if empty else _unpickled(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-
-
-def _unpickled(mapped: mmap.mmap) -> Iterator[Any]:
-    pieces = _pieces(memoryview(mapped))
-    for outline in pieces:
-        yield pickle.loads(outline, buffers=pieces)
 
 
 def _pieces(view: memoryview) -> Iterator[memoryview]:

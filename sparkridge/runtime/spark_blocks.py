@@ -7,7 +7,9 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import chain
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +18,17 @@ from sparkridge.runtime.block_files import read_blocks, write_blocks
 from sparkridge.runtime.cluster import Cluster, Outcome, PartitionFunction, Parts, quietly
 from sparkridge.runtime.dataset import Blocks, Merge, Prepare, T, Task
 from sparkridge.runtime.progress import Progress
+from sparkridge.runtime.threads import in_order
+
+# Up to this size, a pass takes the driver less time than starting a job does, so it fetches the blocks.
+DRIVER_BYTES = 2**26
 
 
 class _Partial(NamedTuple):
     result: Any
     missed: dict[int, str]  # The partitions whose files were not on the task's executor, with the files' names.
     folders: set[Path]
+    size: int  # Of the files.
 
 
 @dataclass
@@ -38,10 +45,19 @@ class _Stored:
     key: str
     handles: Parts
     folders: set[Path] = field(default_factory=set)
+    size: float = inf
+    fetched: list[list[Block]] = field(default_factory=list)
 
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
-        key, slots, join = self.key, self.cluster.slots, partial(_join, merge)
         self.progress.start_pass()
+        if self.size >= DRIVER_BYTES:
+            return self._on_executors(task, merge, result_bytes)
+        self.fetched = self.fetched or self._on_executors(lambda blocks: [list(blocks)], operator.add, 0)
+        shares = self.fetched if self.size > DRIVER_BYTES / 16 else [list(chain(*self.fetched))]
+        return reduce(merge, in_order(lambda blocks: task(iter(blocks)), shares))
+
+    def _on_executors(self, task: Task[T], merge: Merge[T], result_bytes: int) -> T:
+        key, slots, join = self.key, self.cluster.slots, partial(_join, merge)
         # Once files have their places, a task for each slot takes all that are near it, and returns one result.
         handles = self.handles.coalesce(slots) if self.folders else self.handles
         with self.cluster.shared(task) as get_task:
@@ -54,6 +70,7 @@ class _Stored:
                 for outcome in rerun.collect(only=sorted(missed)[start : start + slots]):
                     total = join(total, outcome.checked().values[0])
         self.folders |= total.folders
+        self.size = total.size
         return total.result
 
 
@@ -74,7 +91,8 @@ def stored_on_executors(
 
 
 def _join(merge: Merge[Any], left: _Partial, right: _Partial) -> _Partial:
-    return _Partial(merge(left.result, right.result), left.missed | right.missed, left.folders | right.folders)
+    missed, folders = left.missed | right.missed, left.folders | right.folders
+    return _Partial(merge(left.result, right.result), missed, folders, left.size + right.size)
 
 
 def _folders(key: str) -> list[Path]:
@@ -101,15 +119,17 @@ def _numbered(index: int, blocks: Iterable[Block]) -> Iterator[Block]:
 
 def _run_on_stored(key: str, task: Task[Any], handles: list[tuple[int, Outcome]]) -> _Partial:
     names = {index: outcome.checked().values[0] for index, outcome in sorted(handles)}
-    missed = {}
+    missed, sizes = {}, []
 
     def blocks() -> Iterator[Block]:
         for index, name in names.items():
             if (kept := read_blocks(_path(key, name))) is None:
                 missed[index] = name
-            yield from _numbered(index, kept or ())
+            else:
+                sizes.append(kept.size)
+                yield from _numbered(index, kept)
 
-    return _Partial(task(blocks()), missed, set(_folders(key)))
+    return _Partial(task(blocks()), missed, set(_folders(key)), sum(sizes))
 
 
 def _rerun(key: str, task: Task[Any], index: int, name: str, stored: Outcome) -> _Partial:

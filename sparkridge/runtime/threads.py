@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, reduce
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from threadpoolctl import ThreadpoolController
 
 from sparkridge.numerics.block import Block
 from sparkridge.readers.decode import Share
-from sparkridge.runtime.block_files import read_blocks, write_blocks
+from sparkridge.runtime.block_files import BlockFile, write_blocks
 from sparkridge.runtime.dataset import (
     STREAM_BYTES,
     WORKING_BYTES,
@@ -140,10 +140,12 @@ class _StoredOnDisk:
     source: ThreadDataset
     prepare: Prepare
     folder: Path
+    files: dict[int, BlockFile] = field(default_factory=dict)  # Mapping one anew would fault in all its pages.
 
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
         return reduce(merge, self.source.each_share(task, self._load, result_bytes))
 
     def _load(self, index: int, blocks: Iterator[Block]) -> Iterator[Any]:
-        path = self.folder / str(index)
-        return read_blocks(path) or write_blocks(path, self.prepare(blocks))
+        if index not in self.files:
+            self.files[index] = write_blocks(self.folder / str(index), self.prepare(blocks))
+        return iter(self.files[index])

@@ -13,7 +13,7 @@ from sparkridge.model.terms import Inference
 from sparkridge.numerics.closed_form import newton_step
 from sparkridge.numerics.compact import Mapped
 from sparkridge.numerics.design import Matrix
-from sparkridge.numerics.factors import SINGULAR_WITH_SUMS
+from sparkridge.numerics.factors import SINGULAR_WITH_SUMS, squared_up
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import merge_dicts
 from sparkridge.numerics.subsets import Mask
@@ -75,6 +75,7 @@ def examine(
     engine, refines = problem.engine, solution.error > TOLERATED_ERROR
     infers = not reg_param and not options.approximate and engine.width <= MAX_MATRIX_WIDTH
     factor = engine.factor(problem.view, problem.intercept) if refines or infers else None
+    factor = factor if factor is None else squared_up(factor)
     wanted = {"uncertain": factor is None, "scores": options.robust}
     grams, sums = [name for name, is_wanted in wanted.items() if infers and is_wanted], {}
     if refines or grams:

@@ -15,7 +15,7 @@ from sparkridge.model.evaluation import evaluate
 from sparkridge.numerics.objective import candidates_of
 from sparkridge.options import Name, Options
 from sparkridge.report.shape import SelectionReport
-from sparkridge.training import findings
+from sparkridge.training import findings, wild_cells
 from sparkridge.training.examining import examine
 from sparkridge.training.selection import Selection, choose_lambda
 from sparkridge.training.setup import Setup, set_up
@@ -193,8 +193,11 @@ def _selection_report(setup: Setup, solution: Solution, selection: Selection) ->
     if setup.options.l1_ratio:
         report["nonzeros"] = [selection.nonzeros[value] for value in selection.losses]
     if selection.wild_cells:
-        columns = np.flatnonzero(setup.engine.active)[sorted(set(selection.wild_cells.values()))]
-        names = map(setup.model(solution, setup.holdout.final, 0).feature_name, columns.tolist())
-        report["wild_cells"] = {"rows": len(selection.wild_cells), "columns": list(names)}
+        model, active = setup.model(solution, setup.holdout.final, 0), np.flatnonzero(setup.engine.active)
+        names = [
+            model.layout.label if column == wild_cells.LABEL else model.feature_name(int(active[column]))
+            for column in sorted(set(selection.wild_cells.values()))
+        ]
+        report["wild_cells"] = {"rows": len(selection.wild_cells), "columns": names}
         report["losses_without_wild_cells"] = [selection.tame_losses.get(value) for value in selection.losses]
     return report

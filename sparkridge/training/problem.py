@@ -9,6 +9,7 @@ from scipy import linalg
 
 from sparkridge.engines.engine import Engine
 from sparkridge.numerics.design import Matrix
+from sparkridge.numerics.factors import squared_up
 from sparkridge.numerics.objective import Basis, Coordinates, Objective, Penalty
 from sparkridge.numerics.subsets import Indices
 from sparkridge.numerics.sums import Moments, View
@@ -126,9 +127,8 @@ class Problem:
         if self.directions or not self.engine.width or self._second_moments is None:
             return None
         objective = self.objective(reg_param)
-        unit = np.asarray(objective.coordinates.unit)
-        hessian = self.curvature * self._second_moments * unit * unit[:, None]
-        np.fill_diagonal(hessian, hessian.diagonal() + objective.penalty.curvature * unit**2 + FLATTEST + (unit == 0))
+        hessian = objective.coordinates.scaled(self.curvature * self._second_moments, objective.penalty.curvature)
+        np.fill_diagonal(hessian, hessian.diagonal() + FLATTEST + (objective.coordinates.unit == 0))
         try:
             root = linalg.cholesky(hessian, overwrite_a=True)
         except linalg.LinAlgError:
@@ -155,7 +155,7 @@ class Problem:
         engine, count = self.engine, min(self.directions or 0, self.engine.width)
         unit = 1 / np.where(self.scale > 0, self.scale, 1)
         if (factor := engine.factor(self.view, self.intercept)) is not None:
-            _, values, rows = linalg.svd(factor[:, :-1] * unit)
+            _, values, rows = linalg.svd(squared_up(factor)[:, :-1] * unit)
             directions, variances, noise = rows.T, values**2 / self.moments.weight, 1e-28
         else:
             # Randomized subspace iteration (Halko, Martinsson and Tropp).

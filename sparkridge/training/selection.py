@@ -131,18 +131,20 @@ def _select(
     best = Selection(np.nan, [], {}, {})
     for group in solve_path(problems, grid, options):
         models = [(solution.w, solution.b) for solutions in group.values() for solution in solutions]
-        baselines = [engine.baseline(problem.view) for problem in problems] * len(group)
-        scores = iter(engine.scores(candidates_of([*held_out] * len(group), models), baselines, in_full=False))
-        for reg_param, solutions in group.items():
-            each = [next(scores) for _ in problems]
-            weight, best.by_trial[reg_param] = sum(own.weight for own in each), np.array([own.loss for own in each])
+        models += [(np.zeros(engine.width), engine.baseline(problem.view)) for problem in problems]
+        sums = engine.sums(candidates_of([*held_out] * (len(group) + 1), models), engine.loss)
+        *losses, baselines = sums.loss.reshape(-1, len(problems))
+        weight = float(sums.weight[: len(problems)].sum())
+        del sums
+        for (reg_param, solutions), by_trial in zip(group.items(), losses, strict=True):
+            best.by_trial[reg_param] = by_trial
             best.losses[reg_param] = float(best.by_trial[reg_param].sum() / weight)
             best.nonzeros[reg_param] = float(np.mean([np.count_nonzero(solution.w) for solution in solutions]))
             if not all(solution.converged or options.approximate for solution in solutions):
                 stalled.append(reg_param)
             if not best.solutions or best.losses[reg_param] < best.losses[best.reg_param] * (1 - TIE):
                 best.reg_param, best.solutions = reg_param, solutions
-        baseline = sum(own.baseline_loss for own in each) / weight
+        baseline = float(baselines.sum() / weight)
         may_end = engine.width > NARROW or (options.l1_ratio and engine.takes_passes)
         if options.reg_param is None and (stalled or (may_end and _overfits(best.losses, baseline, problems[0]))):
             break

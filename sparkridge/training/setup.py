@@ -167,6 +167,7 @@ def _needs(options: Options, holdout: Holdout, loss: Loss) -> Needs:
         maps=holdout.maps,
         loss=loss,
         count_nonzeros=options.standardize is None,
-        unpenalized=0 in (options.reg_param or ()),
+        unpenalized=(unpenalized := 0 in (options.reg_param or ())),
+        takes_short_factors=options.solver in ("auto", "closed") and not (unpenalized or options.rank),
         partitions=options.solver in ("divide", "local"),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from sparkridge.numerics.objective import Objective
 from sparkridge.optimize.driver import History, Run, Vector
 from sparkridge.optimize.methods import decaying_descent, line_search_lbfgs, linear_cg, scheduled_descent
 from sparkridge.options import Options
+from sparkridge.runtime.threads import CORES, in_order
 from sparkridge.training.local import average_local_runs
 from sparkridge.training.newton_runs import newton_runs
 from sparkridge.training.problem import Problem
@@ -78,44 +79,48 @@ def _start(job: Job, objective: Objective) -> Vector:
     return coordinates.vector(job.start.w, job.start.b) if job.start and job.reg_param else np.zeros(coordinates.size)
 
 
-def _coordinate_descent(engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
-    """On the summary, where each lambda starts from the one before."""
-    solutions: list[Solution] = []
-    for problem, group in groupby(jobs, key=lambda job: job.problem):
-        factor: Matrix = engine.factor(problem.view, problem.intercept)
-        products = factor.T @ factor / problem.moments.weight
-        start, *later = group
-        for job in (start, *later):
-            if not job.reg_param:
-                solutions += _closed_form(engine, [job], options)
-                continue
-            objective, width = problem.objective(job.reg_param), engine.width
-            unit, curvature = np.asarray(objective.coordinates.unit), objective.penalty.curvature
-            hessian = products[:-1, :-1] * unit * unit[:, None]
-            hessian[range(width), range(width)] += curvature * unit**2
-            v = _start(job if job is start else job._replace(start=solutions[-1]), objective)[:width]
-            gradient, enough = hessian @ v - unit * products[-1, :-1], options.tolerance * objective.reach / 100
-            v, converged = lasso.minimize(hessian, gradient, np.asarray(objective.l1)[:width], v, enough)
-            w, b = objective.coordinates.model(np.append(v, [0] * problem.intercept))
-            solutions.append(Solution(w, b, converged))
+def _coordinate_descent(problem: Problem, jobs: Sequence[Job], options: Options) -> list[Solution]:
+    """Each lambda starts from the one before. All share one Hessian, and only add to its diagonal."""
+    factor: Matrix = problem.engine.factor(problem.view, problem.intercept)
+    shared, width = problem.objective(min(job.reg_param for job in jobs if job.reg_param)), problem.engine.width
+    unit, root = np.asarray(shared.coordinates.unit), problem.moments.weight**0.5
+    rows = factor[:, :-1] * (unit / root)
+    hessian, target = lasso.Hessian.of_rows(rows), factor[:, -1] @ rows / root
+    solutions, v = [], _start(jobs[0], shared)[:width]
+    for job in jobs:
+        if not job.reg_param:
+            solutions += _closed_form(problem, [job], options)
+            continue
+        objective = replace(shared, penalty=problem.penalty(job.reg_param))
+        own = hessian._replace(added=objective.penalty.curvature * unit**2)
+        l1, enough = np.asarray(objective.l1)[:width], options.tolerance * objective.reach / 100
+        v, converged = lasso.minimize(own, own.times(v) - target, l1, v, enough)
+        solutions.append(Solution(*objective.coordinates.model(np.append(v, [0] * problem.intercept)), converged))
     return solutions
 
 
-def _closed_form(engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
-    solutions = []
-    for problem, group in groupby(jobs, key=lambda job: job.problem):
-        factor, scale = engine.factor(problem.view, problem.intercept), problem.scale
-        origin = problem.moments.mean if problem.intercept else -engine.origin
-        reg_params = [job.reg_param for job in group]
-        penalties = [problem.moments.weight * value for value in reg_params if value]
-        path = ridge_path(factor, scale, penalties, engine.singular)
-        for value in reg_params:
-            if value:
-                w, rank, error = next(path)
-            else:
-                w, rank, error = solve_ridge(problem.penalty(0).without_held(factor), 0 * scale, scale, engine.singular)
-            solutions.append(Solution(w, float(origin[-1] - origin[:-1] @ w), True, rank, error=error))
+def _closed_form(problem: Problem, jobs: Sequence[Job], options: Options) -> list[Solution]:
+    engine, scale, solutions = problem.engine, problem.scale, []
+    factor = engine.factor(problem.view, problem.intercept)
+    origin = problem.moments.mean if problem.intercept else -engine.origin
+    penalties = [problem.moments.weight * job.reg_param for job in jobs if job.reg_param]
+    path = iter(ridge_path(factor, scale, penalties, engine.singular))
+    for job in jobs:
+        if job.reg_param:
+            w, rank, error = next(path)
+        else:
+            w, rank, error = solve_ridge(problem.penalty(0).without_held(factor), 0 * scale, scale, engine.singular)
+        solutions.append(Solution(w, float(origin[-1] - origin[:-1] @ w), True, rank, error=error))
     return solutions
+
+
+def _on_summary(
+    solver: Callable[..., list[Solution]], engine: Engine, jobs: Sequence[Job], options: Options
+) -> list[Solution]:
+    """Each problem on a thread of its own, where the matrices are large enough to pay for that."""
+    groups = [(problem, list(group)) for problem, group in groupby(jobs, key=lambda job: job.problem)]
+    workers = CORES if engine.width > 128 else 1
+    return list(chain.from_iterable(in_order(lambda group: solver(*group, options), groups, workers=workers)))
 
 
 def exact_run(method: str, tolerance: float, iterations: int | None, objective: Objective, v: Vector) -> Run:
@@ -216,8 +221,8 @@ def _local_updates(engine: BlockEngine, jobs: Sequence[Job], options: Options) -
 
 
 _SOLVERS: dict[str, Callable[..., list[Solution]]] = {
-    "closed": _closed_form,
-    "cd": _coordinate_descent,
+    "closed": partial(_on_summary, _closed_form),
+    "cd": partial(_on_summary, _coordinate_descent),
     "newton": _newton,
     "cg": partial(_exact, "cg"),
     "lbfgs": partial(_exact, "lbfgs"),

@@ -19,6 +19,7 @@ from sparkridge.training.problem import Problem
 DEVIATIONS, SHARE = 6, 0.1
 BLATANT_SHARE = 10
 MOST_ROWS = 0.05  # More than this share of the rows are a heavy tail, and not slips.
+LABEL = -1  # As a column of [X t].
 
 
 class Suspects(NamedTuple):
@@ -35,11 +36,13 @@ class Suspects(NamedTuple):
 def suspects(problem: Problem, whole: Problem, held_out: View, dense_columns: Indices) -> Suspects:
     """From the moments alone, so that clean data costs no pass."""
     engine, tally, all_rows = whole.engine, whole.engine.tally, whole.moments
-    numeric = slice(int(engine.active[: engine.layout.width].sum()))  # Products have heavy tails by nature.
+    # Products have heavy tails by nature, and so have the labels of other losses.
+    numeric = np.append(np.arange(engine.active[: engine.layout.width].sum()), [LABEL] * engine.loss.quadratic)
+    numeric = numeric.astype(int)
     weight, mean, variance = problem.moments.weight, problem.moments.mean[numeric], problem.moments.variance[numeric]
     added = all_rows.variance[numeric] + (all_rows.mean[numeric] - mean) ** 2 - variance
-    is_sparse = np.ones(len(mean), bool)
-    is_sparse[dense_columns[dense_columns < len(mean)]] = False
+    is_sparse = numeric != LABEL
+    is_sparse[dense_columns[dense_columns < is_sparse.sum()]] = False
     share = (all_rows.mean + engine.origin)[numeric]
     added[np.isclose(all_rows.variance[numeric], share * (1 - share), rtol=1e-9, atol=0)] = 0  # Flags of 0 and 1.
     if is_sparse.any():  # Any value is far from a rare feature's zeros, so there the data's non-zeros are the measure.
@@ -48,7 +51,7 @@ def suspects(problem: Problem, whole: Problem, held_out: View, dense_columns: In
     excess = all_rows.weight * np.divide(added, variance, out=np.zeros_like(added), where=variance > 0)
     large = np.flatnonzero(excess > 0.7 * max(SHARE * weight, DEVIATIONS**2 * all_rows.weight / tally.weighted_rows))
     is_blatant = bool((excess > BLATANT_SHARE * weight).any())
-    return Suspects(held_out, large, mean[large], variance[large], SHARE * weight, is_blatant)
+    return Suspects(held_out, numeric[large], mean[large], variance[large], SHARE * weight, is_blatant)
 
 
 def wild_cells(whole: Problem, looks: Sequence[Suspects]) -> dict[int, int]:
@@ -65,7 +68,8 @@ def _find(looks: Sequence[Suspects], blocks: Iterable[Mapped]) -> dict[int, int]
     for feature_map, block, _ in blocks:
         for look in (look for look in looks if look.view.feature_map == feature_map):
             own = block.within(look.view.rows)
-            squares = (dense(own.design.x[:, look.columns]) - look.mean) ** 2 / look.variance
+            features = dense(own.design.x[:, look.columns[look.columns != LABEL]])
+            squares = (np.column_stack([features, own.t])[:, : len(look.columns)] - look.mean) ** 2 / look.variance
             largest = squares.max(axis=1)
             rows = np.flatnonzero((largest > DEVIATIONS**2) & (own.weights * largest > look.least_weighted_square))
             found.update(
