@@ -1,61 +1,18 @@
-"""Races on the synthetic claims table, whose categories have named levels."""
+"""Races on the synthetic claims table, whose categories have named levels, from Parquet."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pyspark.ml import Pipeline
 from pyspark.ml.feature import OneHotEncoder, StringIndexer, VectorAssembler
 from pyspark.ml.regression import GeneralizedLinearRegression, LinearRegression
-from scipy import sparse
 
 import sparkridge
 from benchmarks import datasets
-from benchmarks.race import Race, penalized_objective, same_folds, session
+from benchmarks.peers import objective_of
+from benchmarks.race import Race, session
 
 ROWS, LAMBDA = 10**6, 1e-3
-PATH = np.geomspace(1e-2, 1e-6, 20).tolist()
-
-
-def _objective(frame: Any, loss: str, reg_param: float = LAMBDA, l1_ratio: float = 0) -> Any:
-    levels = pd.get_dummies(frame.filter(regex="^c"), sparse=True, dtype=float).sparse.to_coo()
-    x = sparse.hstack([frame.filter(regex="^x").to_numpy(), levels], "csr")
-    return penalized_objective(x, frame["label"].to_numpy(), reg_param, loss, l1_ratio)
-
-
-def _fit(data: Any, loss: str, reg_param: Any = LAMBDA, **options: Any) -> Any:
-    return sparkridge.fit(data, reg_param=reg_param, loss=loss, standardize=False, progress=False, **options)
-
-
-def from_pandas(loss: str) -> Race:
-    from glum import GeneralizedLinearRegressor
-
-    frame = datasets.claims(ROWS, counts=loss == "poisson")
-    x, t, family = frame.drop(columns="label"), frame["label"].to_numpy(), {"squared": "normal"}.get(loss, loss)
-
-    def peer() -> Any:
-        model = GeneralizedLinearRegressor(alpha=LAMBDA, l1_ratio=0, family=family).fit(x, t)
-        return SimpleNamespace(coefficients=model.coef_, intercept=model.intercept_)
-
-    return Race(lambda: _fit(frame, loss), peer, _objective(frame, loss), 1e-7)
-
-
-def search() -> Race:
-    """Both sides have the same folds, and are judged by their objective at the lambda that ours chooses."""
-    from glum import GeneralizedLinearRegressorCV
-
-    frame = datasets.claims(ROWS, counts=True)
-    x, t = frame.drop(columns="label"), frame["label"].to_numpy()
-
-    def ours() -> Any:
-        return _fit(frame, "poisson", PATH, l1_ratio=0.5)
-
-    def peer() -> Any:
-        model = GeneralizedLinearRegressorCV(alphas=PATH, l1_ratio=0.5, family="poisson", cv=same_folds(ROWS), n_jobs=2)
-        return SimpleNamespace(coefficients=model.fit(x, t).coef_, intercept=model.intercept_)
-
-    return Race(ours, peer, _objective(frame, "poisson", ours().reg_param, 0.5), 1e-4)
 
 
 def from_parquet(loss: str) -> Race:
@@ -73,7 +30,8 @@ def from_parquet(loss: str) -> Race:
         else LinearRegression(regParam=LAMBDA * np.std(t), standardization=False, solver="normal"),
     ]
     return Race(
-        lambda: _fit(path, loss),
+        lambda: sparkridge.fit(path, reg_param=LAMBDA, loss=loss),
         lambda: Pipeline(stages=stages).fit(spark.read.parquet(str(path))).stages[-1],
-        _objective(frame, loss),
+        objective_of(frame.drop(columns="label"), t.to_numpy(), loss, 0, LAMBDA),
+        1e-8,  # Only ours standardizes the numeric columns, whose sd is all but 1.
     )

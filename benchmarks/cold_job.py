@@ -12,6 +12,6 @@ else:
     from pyspark.sql import SparkSession
 
     rows = SparkSession.builder.getOrCreate().read.parquet(sys.argv[1])
-    stage = LinearRegression(regParam=float(sys.argv[2]), standardization=False, solver="normal")
+    stage = LinearRegression(regParam=float(sys.argv[2]), solver="normal")
     model = stage.fit(rows)
     print(json.dumps({"coefficients": model.coefficients.toArray().tolist(), "intercept": model.intercept}))

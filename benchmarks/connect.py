@@ -19,9 +19,9 @@ ROWS = 10**6
 def _fit(work: str, kind: str) -> Callable[[], Any]:
     spark = connect_session() if kind == "connect" else session()
     master = "sc://localhost" if kind == "connect" else None
-    fit = partial(sparkridge.fit, reg_param=1e-3, standardize=False, progress=False, master=master)
+    fit = partial(sparkridge.fit, reg_param=1e-3, master=master)
     if work in ("squared", "logistic"):
-        return partial(fit, datasets.libsvm_files(ROWS, work), reg_param=1e-5, loss=work, tolerance=3e-4)
+        return partial(fit, datasets.libsvm_files(ROWS, work), reg_param=1e-5, loss=work)
     path = datasets.claims_files(ROWS) if work == "claims" else datasets.dense_files(ROWS, 100, "parquet")
     if work != "frame":
         return partial(fit, path)

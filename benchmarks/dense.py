@@ -21,14 +21,12 @@ from pyspark.ml.functions import array_to_vector
 from pyspark.ml.regression import LinearRegression
 from pyspark.ml.tuning import CrossValidator
 from pyspark.sql.functions import col
-from sklearn.linear_model import LassoCV, Ridge, RidgeCV
 
 import sparkridge
 from benchmarks import datasets
-from benchmarks.race import Race, fit_cached, penalized_objective, same_folds, session
+from benchmarks.race import Race, fit_cached, penalized_objective, session
 from linear_regression import LinearRegressionModel
 from sparkridge import cli
-from sparkridge.ml import RidgeRegression
 
 ROOT = Path(__file__).parent.parent
 ROWS, WIDTH, LAMBDA = 10**6, 100, 1e-3
@@ -37,12 +35,16 @@ SCRATCH = tempfile.TemporaryDirectory()
 
 
 def fit(data: Any, reg_param: Any = LAMBDA, **options: Any) -> Any:
-    return sparkridge.fit(data, reg_param=reg_param, standardize=False, progress=False, **options)
+    return sparkridge.fit(data, reg_param=reg_param, **options)
 
 
 def normal_solver(t: Any, **params: Any) -> LinearRegression:
     session()
-    return LinearRegression(regParam=LAMBDA * t.std(), standardization=False, solver="normal", **params)
+    return LinearRegression(regParam=LAMBDA * t.std(), solver="normal", **params)
+
+
+def ridge_objective(x: Any, t: Any, reg_param: float = LAMBDA) -> Any:
+    return penalized_objective(x, t, reg_param, scale=x.std(axis=0))
 
 
 def read(path: Path, width: int = WIDTH) -> Any:
@@ -56,8 +58,8 @@ def read(path: Path, width: int = WIDTH) -> Any:
     return VectorAssembler(inputCols=names, outputCol="features").transform(rows).select("label", "features")
 
 
-def cached_frame() -> Any:
-    frame = read(datasets.dense_files(ROWS, WIDTH, "parquet")).cache()
+def cached_frame(rows: int = ROWS, width: int = WIDTH) -> Any:
+    frame = read(datasets.dense_files(rows, width, "parquet")).cache()
     frame.count()
     return frame
 
@@ -66,9 +68,7 @@ def from_files(kind: str, rows: int = ROWS, width: int = WIDTH, **layout: Any) -
     (x, t), path = datasets.dense(rows, width), datasets.dense_files(rows, width, kind, **layout)
     session()
     peer_fit = fit_cached if "csv" in kind else LinearRegression.fit
-    return Race(
-        lambda: fit(path), lambda: peer_fit(normal_solver(t), read(path, width)), penalized_objective(x, t, LAMBDA)
-    )
+    return Race(lambda: fit(path), lambda: peer_fit(normal_solver(t), read(path, width)), ridge_objective(x, t))
 
 
 def from_s3() -> Race:
@@ -81,7 +81,7 @@ def from_s3() -> Race:
     for part in path.iterdir():
         copy_files(str(part), f"s3://lake/dense/{part.name}")
     session()
-    return Race(lambda: fit("s3://lake/dense"), lambda: fit(path), penalized_objective(x, t, LAMBDA))
+    return Race(lambda: fit("s3://lake/dense"), lambda: fit(path), ridge_objective(x, t))
 
 
 def quadratic() -> Race:
@@ -96,9 +96,9 @@ def quadratic() -> Race:
     )
 
 
-def from_cached_frame() -> Race:
-    (x, t), frame = datasets.dense(ROWS, WIDTH), cached_frame()
-    return Race(lambda: fit(frame), lambda: normal_solver(t).fit(frame), penalized_objective(x, t, LAMBDA))
+def from_cached_frame(rows: int = ROWS, width: int = WIDTH) -> Race:
+    (x, t), frame = datasets.dense(rows, width), cached_frame(rows, width)
+    return Race(lambda: fit(frame), lambda: normal_solver(t).fit(frame), ridge_objective(x, t))
 
 
 def selection_on_spark() -> Race:
@@ -156,41 +156,10 @@ def scoring(rows: int = ROWS, width: int = WIDTH, ending: str = "") -> Race:
     return Race(ours, peer, lambda written: float(np.square(pq.read_table(written)["prediction"]).mean()))
 
 
-def stage_transform() -> Race:
-    (_, t), frame = datasets.dense(ROWS, WIDTH), cached_frame()
-    ours = RidgeRegression(regParam=LAMBDA * t.std(), standardization=False).fit(frame)
-    peer = normal_solver(t).fit(frame)
-    evaluator = RegressionEvaluator()
-    return Race(
-        lambda: evaluator.evaluate(ours.transform(frame)), lambda: evaluator.evaluate(peer.transform(frame)), float
-    )
-
-
-def from_arrays(rows: int = ROWS, width: int = WIDTH, dtype: str = "float64", select: bool = False) -> Race:
-    x, t = datasets.dense(rows, width)
-    x = x.astype(dtype, copy=False)
-
-    def peer() -> Any:
-        model = RidgeCV(alphas=np.array(GRID) * rows, cv=5) if select else Ridge(alpha=LAMBDA * rows, solver="cholesky")
-        return SimpleNamespace(coefficients=model.fit(x, t).coef_, intercept=model.intercept_)
-
-    tolerance = 1e-4 if select or dtype == "float32" else 1e-9
-    objective = penalized_objective(x, t, 0 if select else LAMBDA)
-    return Race(lambda: fit((x, t), reg_param=GRID if select else LAMBDA), peer, objective, tolerance)
-
-
-def lasso_search() -> Race:
-    x, t = datasets.dense(ROWS // 2, WIDTH)
-    path = np.geomspace(1, 1e-4, 100) * abs(x.T @ (t - t.mean())).max() / len(t)
-
-    def ours() -> Any:
-        return sparkridge.fit((x, t), reg_param=path, l1_ratio=1, standardize=False, progress=False)
-
-    def peer() -> Any:
-        model = LassoCV(alphas=path, cv=same_folds(len(t)), precompute=True, n_jobs=2).fit(x, t)
-        return SimpleNamespace(coefficients=model.coef_, intercept=model.intercept_)
-
-    return Race(ours, peer, penalized_objective(x, t, ours().reg_param, l1_ratio=1), 1e-4)
+def search_against_one_lambda() -> Race:
+    data = datasets.dense(50_000, 1000)
+    chosen = sparkridge.fit(data).reg_param
+    return Race(lambda: sparkridge.fit(data), lambda: fit(data, chosen), ridge_objective(*data, chosen))
 
 
 def submit(*arguments: Any) -> str:
@@ -214,14 +183,14 @@ def from_cold() -> Race:
     )
 
     def ours() -> Any:
-        submit(ROOT / "sparkridge/__main__.py", "fit", path, "--reg-param", LAMBDA, "--no-standardize", "--out", out)
+        submit(ROOT / "sparkridge/__main__.py", "fit", path, "--reg-param", LAMBDA, "--out", out)
         return sparkridge.load(out)
 
     def peer() -> Any:
         printed = submit("--driver-memory", "4g", ROOT / "benchmarks/cold_job.py", path, LAMBDA * t.std())
         return SimpleNamespace(**json.loads(printed.splitlines()[-1]))
 
-    return Race(ours, peer, penalized_objective(x, t, LAMBDA))
+    return Race(ours, peer, ridge_objective(x, t))
 
 
 def whole_script() -> Race:

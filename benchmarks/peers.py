@@ -107,8 +107,12 @@ def against(table: Callable[[], tuple[Any, Any]], loss: str, lambdas: Any, peer:
     ours = partial(sparkridge.fit, (x, t), reg_param=lambdas, loss=loss, l1_ratio=share)
     lambdas = tried(model := ours())
     objective = objective_of(x, t, loss, share, model.reg_param)
-    # After a search the two lambdas may be neighbours on a flat curve.
-    return Race(ours, peers(x, t, loss, share, lambdas)[peer], objective, 1e-6 if len(lambdas) == 1 else 1e-3)
+    theirs = peers(x, t, loss, share, lambdas)[peer]
+    if len(lambdas) == 1:
+        return Race(ours, theirs, objective, 1e-6)
+    # The two lambdas may be neighbours on a flat curve, so the gap is measured against a model without features.
+    worst = objective(SimpleNamespace(coefficients=np.zeros(0), intercept=model.report["baseline_intercept"]))
+    return Race(ours, theirs, lambda fitted: objective(fitted) + worst, 1e-4)
 
 
 def tried(model: sparkridge.Model) -> list[float]:

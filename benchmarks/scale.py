@@ -64,7 +64,7 @@ def _sparse(name: str) -> Callable[[], Any]:
         data = spark.read.format("libsvm").option("numFeatures", 2**24).load(str(path))
         assert data.rdd.getNumPartitions() == 200
     sparkridge.fit(next(path.iterdir()), reg_param=1, tolerance=1, progress=False)  # Starts the Python workers.
-    return partial(sparkridge.fit, data, reg_param=1e-4, solver="cg", tolerance=1e-4, progress=False)
+    return partial(sparkridge.fit, data, reg_param=1e-4)
 
 
 def _claims(rows: int) -> Callable[[], Any]:

@@ -29,6 +29,10 @@ def flights() -> tuple[Any, Any]:
     return _with_categories(frame.astype(dict.fromkeys(FLIGHT_CATEGORIES, "category")), "arr_delay")
 
 
+def claims(counts: bool = False) -> tuple[Any, Any]:
+    return _with_categories(datasets.claims(10**6, counts), "label")
+
+
 def _public(name: str, label: Any, **reading: Any) -> tuple[Any, Any]:
     frame = pd.read_csv(Path(os.environ["REFERENCE_DATA"], "tables", name), **reading)
     frame = frame.drop(columns="rownames", errors="ignore").dropna().rename(columns=str)
@@ -67,7 +71,7 @@ if "REFERENCE_DATA" in os.environ:
 
 def labels_for(amount: Any, loss: str) -> Any:
     """Labels that suit the loss, and that follow the amount's ranks."""
-    if loss == "squared":
+    if loss == "squared" or (loss == "poisson" and amount.min() == 0 and not (amount % 1).any()):
         return amount
     ranks = pd.Series(amount).rank(pct=True).to_numpy()
     if loss == "logistic":

@@ -1,5 +1,6 @@
-"""Races on wide sparse data. Each side is stopped as early as it can be while within 1e-6 of the optimum."""
+"""Races on wide sparse data. Ours has its default tolerance, and Spark ML stops as soon as it is as low."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,18 @@ import sparkridge
 from benchmarks import datasets
 from benchmarks.race import Race, fit_cached, penalized_objective, session
 
-ROWS, LAMBDA, GAP = 10**6, 1e-5, 1e-6
-TOLERANCES = (1e-3, 7e-4, 5e-4, 3e-4, 2e-4, 1e-4, 1e-5)
+ROWS, LAMBDA = 10**6, 1e-5
+GAP = 1e-9  # Two objectives within this, relatively, are the same.
 
 
-def _fewest_iterations(stage: Any, frame: Any) -> int:
-    history = np.array(fit_cached(stage.setMaxIter(300).setTol(1e-9), frame).summary.objectiveHistory)
-    return int(np.argmax(history <= history.min() * (1 + GAP)))
+def _fewest_iterations(stage: Any, frame: Any, name: str) -> int:
+    """Finding them takes minutes, so they are kept beside the data."""
+
+    def write(folder: Path) -> None:
+        history = np.array(fit_cached(stage.setMaxIter(150).setTol(1e-13), frame).summary.objectiveHistory)
+        (folder / "count").write_text(str(np.argmax(history <= history.min() * (1 + GAP / 2))))
+
+    return int((datasets.generated(f"{name}-iterations", write) / "count").read_text())
 
 
 def from_libsvm(loss: str) -> Race:
@@ -27,17 +33,15 @@ def from_libsvm(loss: str) -> Race:
     def read() -> Any:
         return spark.read.format("libsvm").option("numFeatures", x.shape[1]).load(str(path))
 
-    def fit(tolerance: float) -> Any:
-        return sparkridge.fit(path, reg_param=LAMBDA, loss=loss, standardize=False, tolerance=tolerance, progress=False)
+    def fit() -> Any:
+        """Spark ML can't standardize the dense columns alone, so neither side standardizes any."""
+        return sparkridge.fit(path, reg_param=LAMBDA, loss=loss, standardize=False)
 
     stage: Any = LogisticRegression(regParam=LAMBDA, standardization=False)
     if loss == "squared":
         stage = LinearRegression(regParam=LAMBDA * t.std(ddof=1), standardization=False, solver="l-bfgs")
-    stage.setMaxIter(_fewest_iterations(stage, read()))
-    optimum = objective(fit(1e-8))
-    tolerance = next(value for value in TOLERANCES if objective(model := fit(value)) <= optimum * (1 + GAP))
-    note = f"{model.report['passes']} passes at tolerance {tolerance:g}, against {stage.getMaxIter()} iterations"
-    return Race(lambda: fit(tolerance), lambda: fit_cached(stage, read()), objective, GAP, note)
+    stage.setMaxIter(_fewest_iterations(stage, read(), path.name)).setTol(0)
+    return Race(fit, lambda: fit_cached(stage, read()), objective, GAP, f"{stage.getMaxIter()} iterations")
 
 
 def from_categories() -> Race:
@@ -57,13 +61,11 @@ def from_categories() -> Race:
         return float(model.summary.objectiveHistory[-1])
 
     stage = LogisticRegression(regParam=LAMBDA, standardization=False)
-    stage.setMaxIter(_fewest_iterations(stage, read()))
+    stage.setMaxIter(_fewest_iterations(stage, read(), path.name)).setTol(0)
     options: Any = {
         "reg_param": LAMBDA,
         "loss": "logistic",
         "categorical": ["c*"],
         "hash_bits": 18,
-        "tolerance": 1e-4,
-        "progress": False,
     }
     return Race(lambda: sparkridge.fit(path, **options), lambda: fit_cached(stage, read()), objective, 5e-3)

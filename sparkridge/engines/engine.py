@@ -30,7 +30,7 @@ from sparkridge.runtime.dataset import Blocks, Merge, T
 # The driver's memory for the vectors of the runs that share passes. A single run may take up to MAX_RUN_BYTES.
 RUN_BUDGET_BYTES = 2**30
 MAX_RUN_BYTES = 2**33
-MAX_RUNS_AT_ONCE = 64
+MAX_RUNS_AT_ONCE = 128
 MAX_MATRIX_WIDTH = 4000  # The most columns for which a square matrix of them is formed unasked.
 # A column whose spread is this small beside its mean differs from a constant by rounding alone.
 CONSTANT = 2e-14

@@ -13,7 +13,7 @@ from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import Additive
 from sparkridge.numerics.subsets import ALL_ROWS, Rows
-from sparkridge.optimize.driver import Vector
+from sparkridge.optimize.driver import ROUNDING, Vector
 
 MARGIN_CELLS = 2**18  # Margins are worked on in pieces of this size, however many candidates there are.
 
@@ -102,33 +102,55 @@ def coefficients_for(block: Compact, candidates: Candidates, chosen: Sequence[in
     return np.stack([candidates.w[i].take(block.columns) for i in chosen], axis=1)
 
 
+def _first_twins(candidates: Candidates) -> list[int]:
+    """For each, the first that is the same model but for rounding. Many runs start from one."""
+    w, b, firsts = candidates.w, candidates.b, list(range(len(candidates.b)))
+    marks = abs(b) + abs(w[:, :64]).sum(axis=1)
+    for i, j in np.argwhere(np.tril(abs(marks - marks[:, None]) <= ROUNDING * marks, -1)).tolist():
+        if firsts[i] == i and firsts[j] == j and abs(b[i] - b[j]) <= ROUNDING * marks[j]:
+            firsts[i] = j if np.allclose(w[i], w[j], ROUNDING, 0) else i
+    return firsts
+
+
 def loss_sums(blocks: Iterable[Compact], candidates: Candidates, loss: Loss) -> LossSums:
-    sums = LossSums.zeros(candidates)
-    for block in blocks:
-        if not (mine := views_of(block, candidates.views)):
-            continue
-        subsets = [candidates.views[i].rows for i in mine]
-        is_plain = block.weight is None and all(map(block.is_in, set(subsets)))
-        w, b, gradients, totals = coefficients_for(block, candidates, mine), candidates.b[mine], 0.0, 0.0
-        with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
-            for piece in block.pieces(max(MARGIN_CELLS // len(mine), 16 * len(w))):
-                linear = piece.design.times(w)
-                linear += b
-                value, slope = loss.value_and_slope(piece.with_offset(linear), piece.t[:, None])
-                weight = np.full(len(mine), float(len(piece)))
-                if not is_plain:
-                    weights = piece.weights_within(subsets)
-                    weight, value, slope = weights.sum(axis=0), value * weights, slope * weights
-                totals += np.array([weight, value.sum(axis=0), slope.sum(axis=0)])
-                gradients += piece.design.transposed_times(slope)
-            for total, own in zip((sums.weight, sums.loss, sums.slope), np.asarray(totals), strict=True):
+    sums, views = LossSums.zeros(candidates), candidates.views
+    with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
+        twins = _first_twins(candidates) if views[1:] else [0]
+        for block in blocks:
+            if not (mine := views_of(block, views)):
+                continue
+            is_inside = {view: block.is_in(view.rows) for view in set(views)}
+            questions = [(twins[i], ALL_ROWS if is_inside[views[i]] else views[i].rows) for i in mine]
+            distinct = {question: place for place, question in enumerate(dict.fromkeys(questions))}
+            chosen, subsets = map(list, zip(*distinct, strict=True))
+            w, places = coefficients_for(block, candidates, chosen), [distinct[question] for question in questions]
+            totals, gradients = _block_sums(block, w, candidates.b[chosen], subsets, loss)
+            for total, own in zip((sums.weight, sums.loss, sums.slope), totals[:, places], strict=True):
                 total[mine] += own
             if len(w) == candidates.w.shape[1]:
-                sums.gradient[mine] += np.transpose(gradients)
+                sums.gradient[mine] += gradients[places]
                 continue
-            for i, gradient in zip(mine, np.transpose(gradients), strict=True):
-                np.add.at(sums.gradient[i], block.columns, gradient)
+            for i, place in zip(mine, places, strict=True):
+                np.add.at(sums.gradient[i], block.columns, gradients[place])
     return sums
+
+
+def _block_sums(block: Block, w: Matrix, b: Vector, subsets: list[Rows], loss: Loss) -> tuple[Matrix, Matrix]:
+    """For each column of `w` on its subset: a column of the weight, the loss and the slope, and a row of gradient."""
+    is_plain, totals, gradients = block.weight is None and set(subsets) == {ALL_ROWS}, np.zeros((3, len(b))), 0.0
+    for piece in block.pieces(max(MARGIN_CELLS // len(b), 16 * len(w))):
+        linear = piece.design.times(w)
+        linear += b
+        value, slope = loss.value_and_slope(piece.with_offset(linear), piece.t[:, None])
+        if is_plain:
+            totals[0] += len(piece)
+        else:
+            weights = piece.weights_within(subsets)
+            totals[0] += weights.sum(axis=0)
+            value, slope = value * weights, slope * weights
+        totals[1:] += value.sum(axis=0), slope.sum(axis=0)
+        gradients += piece.design.transposed_times(slope)
+    return totals, np.transpose(gradients)
 
 
 def in_view(blocks: Iterable[Mapped], view: View) -> Iterator[Block]:
@@ -151,9 +173,12 @@ class Gram:
 
 
 def curvature_sums(
-    blocks: Iterable[Compact], candidates: Candidates, loss: Loss, wanted: Mapping[int, Rows], numeric: int
+    blocks: Iterable[Compact], candidates: Candidates, loss: Loss, wanted: Mapping[int, Rows], numeric: int, stride: int
 ) -> LossSums:
-    """`loss_sums`, and for each candidate in `wanted` the design's products on those rows, under its curvature."""
+    """`loss_sums`, and for each candidate in `wanted` the design's products on those rows, under its curvature.
+
+    The products are estimated from one row in `stride`.
+    """
     width = candidates.w.shape[1]
     grams, most = {i: Gram(width) for i in wanted}, dict.fromkeys(wanted, 0.0)
 
@@ -163,12 +188,13 @@ def curvature_sums(
             for i in mine:
                 if not len(own := whole.within(wanted[i])):
                     continue
+                rows, own = len(own), own.take(slice(None, None, stride))
                 h = loss.curvature(own.with_offset(own.design.times(candidates.w[i]) + candidates.b[i]), own.t)
                 if (trained := candidates.views[i].rows) != wanted[i]:
                     # A row that the candidate wasn't fitted to can have any margin.
                     most[i] = max(most[i], h[own.masks([trained])[trained]].max(initial=0))
                     h = np.minimum(h, most[i] or np.median(h))
-                grams[i].add(own, h * own.weights)
+                grams[i].add(own, h * own.weights * (rows / len(own)))
         return block
 
     sums = loss_sums(map(measured, blocks), candidates, loss)

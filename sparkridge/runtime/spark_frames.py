@@ -1,9 +1,10 @@
 """A Spark DataFrame as a table, on classic Spark or on Connect."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -61,10 +62,22 @@ class _Carrier(NamedTuple):
     arrives_as: Any = None  # An Arrow type, if pandas' cells may not tell it.
     restored: Callable[[Any], Any] = lambda values: values
 
+    @property
+    def flat_columns(self) -> list[Any]:
+        """The JVM turns a struct's fields into Arrow several times faster than it does the struct."""
+        return [self.column[name] for name in cells.VECTOR_FIELDS] if self.arrives_as is _VECTOR else [self.column]
+
+
+def _from_flat(count: int, restored: Callable[[Any], Any], arrived: Iterator[Any]) -> Any:
+    first, *others = islice(arrived, count)
+    if not others:
+        return restored(first)
+    return pa.StructArray.from_arrays([first, *others], cells.VECTOR_FIELDS, mask=others[-1].is_null())
+
 
 def _carrier(frame: Any, name: str, dense: bool = False, through_pandas: bool = False) -> _Carrier:
     kind, column = frame.schema[name].dataType, _column(name)
-    if _is_ml_vector(kind) and dense:  # The JVM turns arrays into Arrow several times faster than it does structs.
+    if _is_ml_vector(kind) and dense:
         from pyspark.ml.functions import vector_to_array
 
         stored = sql.unwrap_udt(column)  # A dense one's values are an array already, and the function is slow.
@@ -153,16 +166,19 @@ class FrameDataset(SparkDataset):
             def locate(row: int) -> str:
                 return f"{NAME}, partition {positions[row] >> OFFSET_BITS}, row {positions[row] % 2**OFFSET_BITS + 1}"
 
-            columns = {
-                name: restore(own) for (name, restore), own in zip(restorers.items(), batch.columns, strict=False)
-            }
+            arrived = iter(batch.columns)
+            columns = {name: restore(arrived) for name, restore in restorers.items()}
             return decode(Chunk(columns, len(batch), locate), layout, partition_number(), positions)
 
         with spark_errors():
             carriers = self._carriers(layout := self.layout)
-            restorers = {name: carrier.restored for name, carrier in zip(layout.names, carriers, strict=True)}
+            flat = [carrier.flat_columns for carrier in carriers]
+            restorers = {
+                name: partial(_from_flat, len(own), carrier.restored)
+                for name, own, carrier in zip(layout.names, flat, carriers, strict=True)
+            }
             # mapInArrow can't take a name with a dot in it.
-            columns = [carrier.column.alias(f"c{i}") for i, carrier in enumerate(carriers)]
+            columns = [column.alias(f"c{i}") for i, column in enumerate(chain(*flat))]
             frame = self.frame.select(*columns, sql.monotonically_increasing_id().alias(POSITION))
             frame = frame.coalesce(tasks) if tasks else frame
             return self.cluster.map_batches(

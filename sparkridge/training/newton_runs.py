@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import compress, pairwise
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from sparkridge.training.problem import Problem
 SETTLED_MARGINS, FINEST = 3e-7, 1e-9
 LENT_HESSIANS = 2  # So many serve all the folds of a call, before each measures its own.
 OWN_PATIENCE = 3  # Which costs so many times more.
+SAMPLED_HESSIANS, SAMPLE_PER_COLUMN = 4, 500
 
 
 @dataclass(eq=False)
@@ -82,15 +82,6 @@ def newton_runs(
     return runs
 
 
-def _distinct(candidates: Candidates) -> tuple[Candidates, list[int]]:
-    """A fold's lambdas all start from one model. Also returns where each candidate stands among the distinct."""
-    views, points = candidates.views, np.column_stack([candidates.w, candidates.b])
-    is_same = np.isclose(points[1:], points[:-1], rtol=1e-13, atol=0).all(axis=1)
-    is_new = np.append(True, np.array([one != other for one, other in pairwise(views)], bool) | ~is_same)
-    distinct = Candidates(list(compress(views, is_new)), candidates.w[is_new], candidates.b[is_new])
-    return distinct, (is_new.cumsum() - 1).tolist()
-
-
 @dataclass
 class _Passes:
     """A pass also measures the curvature where it is wanted: at first once for all folds, and later for each."""
@@ -98,6 +89,13 @@ class _Passes:
     engine: BlockEngine
     members: dict[Objective, _Member]
     lent: int = 0
+
+    def _stride(self) -> int:
+        """A Hessian only steers, so a sample serves at first, unless it could miss a rare level or feature."""
+        engine = self.engine
+        is_dense = engine.width == len(engine.tally.dense_columns) and engine.layout.weight is None
+        rough = is_dense and self.lent < SAMPLED_HESSIANS
+        return max(engine.tally.fitted_rows // (SAMPLE_PER_COLUMN * engine.width + 10**4), 1) if rough else 1
 
     def evaluate(self, objectives: list[Objective], vs: list[Vector]) -> list[Evaluation | None]:
         members, wanting = [self.members[objective] for objective in objectives], defaultdict(list)
@@ -108,12 +106,10 @@ class _Passes:
         grams: list[Matrix] = []
 
         def sums_at(candidates: Candidates) -> LossSums:
-            distinct, places = _distinct(candidates)
-            sums = self.engine.sums(
-                distinct, self.engine.loss, {places[i]: own.view.rows for i, own in measured.items()}
-            )
+            wanted = {i: own.view.rows for i, own in measured.items()}
+            sums = self.engine.sums_with_curvature(candidates, wanted, self._stride())
             grams.extend(sums.grams)
-            return LossSums(sums.weight[places], sums.loss[places], sums.gradient[places], sums.slope[places])
+            return sums
 
         answers = evaluate(sums_at, objectives, vs)
         for (i, problem), gram in zip(measured.items(), grams, strict=True):
