@@ -1,5 +1,7 @@
 """The sweep through Spark's interfaces and the command line, at one lambda, each against its own peer.
 
+The peers keep their default limits, and their objectives aren't compared: `make bench` and the tests do that.
+
 python -m benchmarks.interfaces frame | stage | connect | command [TABLE ...]
 """
 
@@ -29,6 +31,7 @@ WORKS = [("squared", 0), ("squared", 1), ("logistic", 0), ("logistic", 1), ("poi
 SCRIPT = """
 import sys, pandas, glum
 x = pandas.read_csv(sys.argv[1]); t = x.pop("label"); x = x.astype(dict.fromkeys(x.select_dtypes(object), "category"))
+x = x.assign(**{name: own / own.std(ddof=0) for name, own in x.select_dtypes("number").items()})
 glum.GeneralizedLinearRegressor(family=sys.argv[2], alpha=float(sys.argv[3]), l1_ratio=float(sys.argv[4])).fit(x, t)
 """
 
@@ -36,7 +39,7 @@ Sides = Iterator[tuple[str, float, Callable[[], Any], Callable[[], Any]]]
 
 
 def on_spark(interface: str, x: Any, amount: Any, folder: Path) -> Sides:
-    """From a cached DataFrame of vectors. Spark ML keeps its default limits, so it may stop short of our optimum."""
+    """From a cached DataFrame of vectors."""
     spark = connect_session() if interface == "connect" else session()
     for loss, share in WORKS:
         t = labels_for(amount, loss)

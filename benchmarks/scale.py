@@ -67,6 +67,11 @@ def _sparse(name: str) -> Callable[[], Any]:
     return partial(sparkridge.fit, data, reg_param=1e-4)
 
 
+def _sparse_on_threads() -> Callable[[], Any]:
+    path = datasets.libsvm_files(loss="squared", **CASES["the same, uniform columns"])
+    return partial(sparkridge.fit, path, reg_param=1e-4)
+
+
 def _claims(rows: int) -> Callable[[], Any]:
     path, _ = datasets.claims_files(rows, counts=True), _small_session()
     return partial(sparkridge.fit, path, reg_param=[1e-3, 1e-4], loss="poisson", l1_ratio=0.5, progress=False)
@@ -90,6 +95,7 @@ def _small_session() -> Any:
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK: dict[str, Any] = {name: partial(_sparse, name) for name in CASES}
+WORK["the same, without Spark"] = _sparse_on_threads
 WORK |= {f"Claims, {rows}M rows, Poisson, L1, 5 folds x 2 lambdas": partial(_claims, rows * 10**6) for rows in (1, 10)}
 WORK |= {f"Scoring {rows}M x 20 to a folder": partial(_scoring, rows * 10**6) for rows in (1, 10)}
 

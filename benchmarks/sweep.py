@@ -20,7 +20,7 @@ from benchmarks.race import best_time, timed
 from benchmarks.tables import TABLES, labels_for
 
 LOSSES = ("squared", "logistic", "poisson", "gamma", "tweedie")
-PATIENCE = 2  # A peer is given up once it has taken so many times as long as ours.
+PATIENCE = 2  # A peer is given up once it has taken so many times as long as ours without reaching our objective.
 WARMING_SECONDS = 0.5
 GAP = 1e-4  # A peer whose objective is this far above ours, relatively, stopped too early to count.
 
@@ -50,13 +50,17 @@ def race(x: Any, t: Any, loss: str, share: float, reg_param: float | None = None
     """Two cells of the table, and the lambda."""
     found: Any = _within(None, partial(sparkridge.fit, (x, t), reg_param=reg_param, loss=loss, l1_ratio=share))
     ours, model = found
-    objective, best = objective_of(x, t, loss, share, model.reg_param), (PATIENCE * ours, "")
-    for name, action in peers(x, t, loss, share, tried(model)).items():
-        found = _within(best[0] + WARMING_SECONDS, action)
-        # After a search the lambdas may be neighbours on a flat curve, so the objectives tell nothing.
-        if found and (reg_param is None or objective(found[1]) <= objective(model) * (1 + GAP)):
-            best = min(best, (found[0], name))
-    verdict = f"{best[0] / ours:.2g}x {best[1]}" if best[1] else f"over {PATIENCE}x"
+    objective, ways = objective_of(x, t, loss, share, model.reg_param), peers(x, t, loss, share, tried(model))
+    best, verdict = PATIENCE * ours, f"over {PATIENCE}x" if ways else "no peer"
+    for name, action in ways.items():
+        if not (found := _within(best + WARMING_SECONDS, action)):
+            continue
+        gap = objective(found[1]) / objective(model) - 1
+        if gap < -1e-9:
+            raise SystemExit(f"{name} ends {-gap:.1e} lower than ours")
+        # After a search the peer's lambda may be a neighbour of ours, and its objective then higher.
+        if found[0] < best and (reg_param is None or gap < GAP):
+            best, verdict = found[0], f"{found[0] / ours:.2g}x {name}"
     return f"{ours:.2g} | {verdict}{', not converged' * (not model.report['converged'])}", model.reg_param
 
 

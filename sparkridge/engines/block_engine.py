@@ -21,12 +21,11 @@ from sparkridge.numerics.sums import (
     LossSums,
     Moments,
     View,
-    askers_of,
-    coefficients_for,
     curvature_sums,
     in_view,
     loss_sums,
     power_sums,
+    views_of,
 )
 from sparkridge.optimize.driver import History, Run, Vector
 from sparkridge.optimize.methods import line_search_lbfgs
@@ -46,14 +45,13 @@ def _scores(
     blocks: Iterator[Compact], candidates: Candidates, baselines: Sequence[float], loss: Loss
 ) -> dict[int, Scores]:
     totals = {i: Scores() for i in range(len(candidates.b))}
-    askers = askers_of(candidates.views)
     for block in blocks:
-        masks = block.masks(view.rows for view in askers if block.is_in(view.rows) is not False)
-        for view, mine in askers.items():
-            if view.feature_map == block.feature_map and view.rows in masks:
-                own = block.masked(masks[view.rows])
-                for i, product in zip(mine, own.design.times(coefficients_for(block, candidates, mine)).T, strict=True):
-                    totals[i] += loss.scores(product + candidates.b[i], own.offset, own.t, own.weights, baselines[i])
+        chosen = views_of(block, candidates.views)
+        masks = block.masks(candidates.views[i].rows for i in chosen)
+        for i in chosen:
+            own = block.masked(masks[candidates.views[i].rows])
+            linear = own.design.times(candidates.w[i].take(block.columns)) + candidates.b[i]
+            totals[i] += loss.scores(linear, own.offset, own.t, own.weights, baselines[i])
     return totals
 
 
@@ -80,8 +78,8 @@ class BlockEngine(Engine):
     def sums(self, candidates: Candidates, loss: Loss) -> LossSums:
         return self.aggregate(loss_sums, candidates, loss, vectors=len(candidates.b), merge=add_into)
 
-    def sums_with_curvature(self, candidates: Candidates, wanted: Mapping[int, Rows], stride: int) -> LossSums:
-        arguments = candidates, self.loss, wanted, self.numeric, stride
+    def sums_with_curvature(self, candidates: Candidates, wanted: Mapping[int, Rows]) -> LossSums:
+        arguments = candidates, self.loss, wanted, self.numeric
         vectors = len(candidates.b) + len(wanted) * self.width
         return self.aggregate(curvature_sums, *arguments, vectors=vectors, merge=add_into)
 

@@ -28,11 +28,12 @@ PASSES_COST_PER_ENTRY = 4000
 ALWAYS_NARROW = 512
 # On narrower matrices, BLAS's threads can spend longer waiting for each other than they save.
 THREADED_WIDTH = 2048
+MAX_SHORT_LEVELS = 1000  # Beside a short factor, the counts of their pairs still fill a square.
 
 
 def _summary_rows(needs: Needs, rows: int | None, numeric: int, width: int) -> float:
     """The most rows that a factor has, where it need never be made square."""
-    return rows if rows and needs.takes_short_factors and width - numeric <= MAX_MATRIX_WIDTH // 4 else np.inf
+    return rows if rows and needs.takes_short_factors and width - numeric <= MAX_SHORT_LEVELS else np.inf
 
 
 def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float, rows: float) -> bool:

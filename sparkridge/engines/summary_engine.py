@@ -1,6 +1,5 @@
 """The summary engine: one pass merges triangular factors, and everything after it runs on the driver."""
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -115,18 +114,18 @@ class SummaryEngine(Engine):
         return self._joined(tuple(group for group in groups_of([view]) if group in self.summaries))
 
     def _joined(self, groups: tuple[View, ...]) -> Summary | None:
-        """Training sets overlap, so they are joined from runs of neighbouring groups, which they share."""
+        """A training set is the groups before a fold and those after it, and each such run extends another."""
         if len(groups) < 2:
             return self.summaries[groups[0]].moved_to(self._numeric_origin) if groups else None
-        if groups not in self._runs:
-            members = [group.rows.members[0] for group in groups]
-            bit = (members[0] ^ members[-1]).bit_length() - 1
-            cut = bisect_left(members, members[-1] >> bit << bit)
-            halves: Any = self._joined(groups[:cut]), self._joined(groups[cut:])
-            if members[-1] - members[0] >= len(members):  # It lacks a group, so no other set has it.
-                return Summary.joined(halves, self._numeric_origin)
-            self._runs[groups] = Summary.joined(halves, self._numeric_origin)
-        return self._runs[groups]
+        if groups in self._runs:
+            return self._runs[groups]
+        gaps = np.flatnonzero(np.diff([group.rows.members[0] for group in groups]) != 1).tolist()
+        cut = gaps[0] + 1 if gaps else 1 if groups[0].rows.members[0] else -1
+        halves: Any = self._joined(groups[:cut]), self._joined(groups[cut:])
+        joined = Summary.joined(halves, self._numeric_origin)
+        if not gaps:
+            self._runs[groups] = joined
+        return joined
 
     def _prepared(self, view: View) -> _Whole:
         if view not in self._wholes:

@@ -112,6 +112,7 @@ class _Ridge(Estimator[Any], DefaultParamsReadable[Any], DefaultParamsWritable):
             intercept=first.getFitIntercept(),
             standardize=first.getStandardization(),
             loss=self._loss,
+            l1_ratio=first.getElasticNetParam(),
             weight="weight" if sources["weight"] else None,
             progress=False,
             **first._limits(),

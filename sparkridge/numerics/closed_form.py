@@ -12,6 +12,7 @@ from sparkridge.numerics.factors import (
     SINGULAR,
     factor_of,
     is_short,
+    smallest_factor,
     smallest_singular_value,
     squared_up,
     stack_factor,
@@ -80,6 +81,11 @@ def ridge_path(factor: Matrix, scale: Vector, penalties: Sequence[float], singul
     if not len(penalties):
         return []
     lengths = np.sqrt(np.einsum("ij,ij->j", factor, factor))[:-1]
+    if is_short(factor) and not lengths.all():  # Its width may be far beyond what a square factor could have.
+        ws, kept = np.zeros((len(penalties), len(scale))), np.flatnonzero(lengths)
+        path = ridge_path(smallest_factor(factor[:, np.append(kept, -1)]), scale[kept], penalties, singular)
+        ws[:, kept] = [one.w for one in path]
+        return [Exact(w, one.rank) for w, one in zip(ws, path, strict=True)]
     free, used = np.flatnonzero(lengths * (scale == 0)), np.flatnonzero(lengths * scale)
     sizes, is_wide = lengths[used] / scale[used], len(factor) + len(free) < len(used)
     are_alike = len(used) and not len(free) and sizes.max() < LIKE_LENGTHS * sizes.min()
@@ -102,7 +108,8 @@ def ridge_path(factor: Matrix, scale: Vector, penalties: Sequence[float], singul
 
 def _from_product(a: Matrix, t: Vector, penalties: Vector) -> Matrix | None:
     """A row for each penalty, from the smaller of a'a and aa'. None if that is too ill-conditioned."""
-    product, target = (a @ a.T, t) if is_short(a) else (a.T @ a, t @ a)
+    is_wide = len(a) < a.shape[1]
+    product, target = (a @ a.T, t) if is_wide else (a.T @ a, t @ a)
     if len(penalties) < FEW_PENALTIES and product.trace() < SAFE_CONDITION * penalties.min():
         shifted = (product + penalty * np.eye(len(product)) for penalty in penalties)
         solutions = np.array([linalg.cho_solve(linalg.cho_factor(one.T, overwrite_a=True), target) for one in shifted])
@@ -111,7 +118,7 @@ def _from_product(a: Matrix, t: Vector, penalties: Vector) -> Matrix | None:
         if not values[-1] < SAFE_CONDITION * (values[0] + penalties.min()):
             return None
         solutions = target @ vectors / np.add.outer(penalties, values) @ vectors.T
-    return solutions @ a if is_short(a) else solutions
+    return solutions @ a if is_wide else solutions
 
 
 def _in_row_space(a: Matrix, free: Matrix, t: Vector, penalties: Sequence[float], singular: float) -> Matrix:
@@ -119,8 +126,9 @@ def _in_row_space(a: Matrix, free: Matrix, t: Vector, penalties: Sequence[float]
 
     Sorting and pivoting keep the digits of columns that are far shorter than others.
     """
-    order = np.argsort(-np.linalg.norm(a, axis=0))
+    order = np.argsort(-(lengths := np.linalg.norm(a, axis=0)))
     basis, upper, rows = linalg.qr(a[:, order].T, mode="economic", pivoting=True)
+    upper[abs(upper.diagonal()) < singular * lengths[order[: len(a)]]] = 0  # What rounding leaves of a repeated row.
     narrow, scale = np.column_stack([upper.T, free[rows], t[rows]]), np.repeat([1.0, 0.0], [len(a), free.shape[1]])
     path = np.array([one.w for one in ridge_path(factor_of(narrow), scale, penalties, singular)])
     return np.hstack([path[:, : len(a)] @ basis[np.argsort(order)].T, path[:, len(a) :]])

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from sparkridge.numerics.design import Matrix
-from sparkridge.numerics.factors import damped_root, is_short
+from sparkridge.numerics.factors import damped_root
 from sparkridge.numerics.subsets import Indices
 from sparkridge.optimize.driver import Vector
 from sparkridge.optimize.methods import least_subgradient
@@ -24,23 +24,24 @@ _filters_lock = threading.Lock()  # The warning filters are the whole process's.
 
 
 class Hessian(NamedTuple):
-    """`matrix`, or its transpose times itself if it is short, with something `added` to the diagonal."""
+    """`matrix`, or with `is_root` its transpose times itself, with something `added` to the diagonal."""
 
     matrix: Matrix
+    is_root: bool = False
     added: Vector | float = 0.0
 
     @classmethod
     def of_rows(cls, rows: Matrix) -> "Hessian":
-        return cls(np.asfortranarray(rows) if 2 * len(rows) < rows.shape[1] else rows.T @ rows)
+        return cls(np.asfortranarray(rows), True) if 2 * len(rows) < rows.shape[1] else cls(rows.T @ rows)
 
     def times(self, v: Vector) -> Vector:
-        if not is_short(self.matrix):
+        if not self.is_root:
             return np.asarray(self.matrix @ v + self.added * v)
         used = np.flatnonzero(v)
         return np.asarray(self.matrix[:, used] @ v[used] @ self.matrix + self.added * v)
 
     def among(self, own: Indices) -> Matrix:
-        if is_short(self.matrix):
+        if self.is_root:
             part = (columns := self.matrix[:, own]).T @ columns
         else:
             part = self.matrix.take(own, axis=0).take(own, axis=1)

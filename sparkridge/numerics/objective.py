@@ -137,6 +137,7 @@ class Objective:
         penalty, gradient = self.penalty.value_and_gradient(w)
         sums.gradient[i] /= weight
         sums.gradient[i] += gradient
+        del gradient  # A wide vector would otherwise stay alive beside the next ones.
         return sums.loss[i] / weight + penalty, self.coordinates.gradient(sums.gradient[i], sums.slope[i] / weight)
 
 

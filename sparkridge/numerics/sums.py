@@ -95,7 +95,7 @@ def askers_of(views: Sequence[View]) -> dict[View, list[int]]:
     return askers
 
 
-def coefficients_for(block: Compact, candidates: Candidates, chosen: Sequence[int]) -> Matrix:
+def _coefficients_for(block: Compact, candidates: Candidates, chosen: Sequence[int]) -> Matrix:
     """A column for each, over the block's own columns."""
     if len(block.columns) == candidates.w.shape[1]:
         return np.ascontiguousarray(candidates.w[chosen].T)
@@ -123,7 +123,7 @@ def loss_sums(blocks: Iterable[Compact], candidates: Candidates, loss: Loss) -> 
             questions = [(twins[i], ALL_ROWS if is_inside[views[i]] else views[i].rows) for i in mine]
             distinct = {question: place for place, question in enumerate(dict.fromkeys(questions))}
             chosen, subsets = map(list, zip(*distinct, strict=True))
-            w, places = coefficients_for(block, candidates, chosen), [distinct[question] for question in questions]
+            w, places = _coefficients_for(block, candidates, chosen), [distinct[question] for question in questions]
             totals, gradients = _block_sums(block, w, candidates.b[chosen], subsets, loss)
             for total, own in zip((sums.weight, sums.loss, sums.slope), totals[:, places], strict=True):
                 total[mine] += own
@@ -173,12 +173,9 @@ class Gram:
 
 
 def curvature_sums(
-    blocks: Iterable[Compact], candidates: Candidates, loss: Loss, wanted: Mapping[int, Rows], numeric: int, stride: int
+    blocks: Iterable[Compact], candidates: Candidates, loss: Loss, wanted: Mapping[int, Rows], numeric: int
 ) -> LossSums:
-    """`loss_sums`, and for each candidate in `wanted` the design's products on those rows, under its curvature.
-
-    The products are estimated from one row in `stride`.
-    """
+    """`loss_sums`, and for each candidate in `wanted` the design's products on those rows, under its curvature."""
     width = candidates.w.shape[1]
     grams, most = {i: Gram(width) for i in wanted}, dict.fromkeys(wanted, 0.0)
 
@@ -188,13 +185,12 @@ def curvature_sums(
             for i in mine:
                 if not len(own := whole.within(wanted[i])):
                     continue
-                rows, own = len(own), own.take(slice(None, None, stride))
                 h = loss.curvature(own.with_offset(own.design.times(candidates.w[i]) + candidates.b[i]), own.t)
                 if (trained := candidates.views[i].rows) != wanted[i]:
                     # A row that the candidate wasn't fitted to can have any margin.
                     most[i] = max(most[i], h[own.masks([trained])[trained]].max(initial=0))
                     h = np.minimum(h, most[i] or np.median(h))
-                grams[i].add(own, h * own.weights * (rows / len(own)))
+                grams[i].add(own, h * own.weights)
         return block
 
     sums = loss_sums(map(measured, blocks), candidates, loss)

@@ -98,6 +98,7 @@ class ParquetSplit:
 class OrcSplit:
     file: File
     size: int
+    rows = None
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:

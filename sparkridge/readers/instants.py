@@ -15,7 +15,7 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _MONTH, _DAY = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?", r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _DATES = [
-    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)(?:[-/.](?P<day>\d\d?))?",
+    r"(?P<year>\d{4})[-/.](?P<month>0?[1-9]|1[0-2])(?:[-/.](?P<day>\d\d?))?",
     rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}",
     rf"(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]{_YEAR}",
     rf"{_DAY}[ /-]?{_MONTH}[ ,/-]*{_YEAR}",

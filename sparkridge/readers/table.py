@@ -134,6 +134,10 @@ class Split(Protocol):
     @property
     def size(self) -> int: ...
 
+    @property
+    def rows(self) -> int | None:
+        """None unless it is known without reading."""
+
     def count_rows(self) -> int: ...
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]: ...

@@ -172,6 +172,7 @@ class TextSplit:
     start: int = 0
     end: int | None = None
     rows_file: File | None = None  # Where tasks can't open the file: a copy of just these rows.
+    rows = None
 
     @property
     def size(self) -> int:

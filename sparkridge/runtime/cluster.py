@@ -23,11 +23,11 @@ from pyspark import StorageLevel, TaskContext, cloudpickle
 from pyspark.sql import types
 
 from sparkridge.errors import SparkRidgeError
-from sparkridge.runtime.dataset import Merge, T
+from sparkridge.runtime.dataset import STREAM_BYTES, Merge, T
 from sparkridge.runtime.progress import Progress
 
 PACKAGE = Path(__file__).parent.parent
-COLLECT_BYTES = 2**27  # More than this in all is merged on executors, in a tree.
+COLLECT_BYTES = 2**27  # More than this in all is merged on executors, in a tree, and then comes in pieces.
 PIECE_BYTES = 2**23  # Of a pickled result, in one row of a DataFrame.
 # A row's position is its partition's number above these bits, and its offset below, as Spark's own ids are.
 OFFSET_BITS = 33
@@ -102,7 +102,20 @@ class Parts(ABC):
         parts = self
         while parts.count > 4 and parts.count * result_bytes > COLLECT_BYTES:
             parts = parts.merged_in_threes(combine)
-        return reduce(combine, parts.collect(progress), Outcome()).checked()
+        is_large = parts.count * result_bytes > COLLECT_BYTES
+        return reduce(
+            combine, parts._one_by_one(progress) if is_large else parts.collect(progress), Outcome()
+        ).checked()
+
+    def _one_by_one(self, progress: Progress) -> Iterator[Any]:
+        """In pieces, since the JVM holds all that is collected several times over."""
+
+        def placed(number: int, results: Iterator[Any]) -> Iterator[Any]:
+            for i, (piece, is_last) in enumerate(pieces_of(results)):
+                yield (number, i, is_last), Outcome([piece])
+
+        pieces = self.map(placed).in_order(progress, is_small_and_ordered=False)
+        return results_of((outcome.values[0], place[-1]) for place, outcome in pieces)
 
 
 class Cluster(ABC):
@@ -151,25 +164,30 @@ def result_rows(frame: Any, function: PartitionFunction) -> Any:
     """A DataFrame of what `function` generates from each partition's batches, pickled. `results_of` reads it."""
 
     def run(batches: Iterator[Any]) -> Iterator[Any]:
-        number = partition_number() << 32
-        for result in function(batches):
-            data = memoryview(pickle.dumps(result, protocol=5))
-            for start in range(0, len(data), PIECE_BYTES):
-                piece = pa.array([bytes(data[start : start + PIECE_BYTES])], pa.binary())
-                yield pa.record_batch({"piece": piece, "last": [start + PIECE_BYTES >= len(data)], "number": [number]})
-                number += 1
+        for number, (piece, is_last) in enumerate(pieces_of(function(batches)), partition_number() << 32):
+            yield pa.record_batch({"piece": pa.array([piece], pa.binary()), "last": [is_last], "number": [number]})
 
     fields = {"piece": types.BinaryType(), "last": types.BooleanType(), "number": types.LongType()}
     return frame.mapInArrow(run, types.StructType([types.StructField(*pair) for pair in fields.items()]))
 
 
+def pieces_of(results: Iterable[Any]) -> Iterator[tuple[bytes, bool]]:
+    """Each result pickled and cut up, and whether a piece is its last."""
+    for result in results:
+        data = memoryview(pickle.dumps(result, protocol=5))
+        for start in range(0, len(data), PIECE_BYTES):
+            yield bytes(data[start : start + PIECE_BYTES]), start + PIECE_BYTES >= len(data)
+
+
 def results_of(rows: Iterable[Sequence[Any]]) -> Iterator[Any]:
-    pieces = []
-    for piece, is_last, *_ in rows:
-        pieces.append(piece)
-        if is_last:
-            yield pickle.loads(b"".join(pieces))
-            pieces = []
+    """The inverse of `pieces_of`. A large result waits on disk, so that memory holds it only once."""
+    with tempfile.SpooledTemporaryFile(STREAM_BYTES) as spool:
+        for piece, is_last, *_ in rows:
+            spool.write(piece)
+            if is_last:
+                spool.seek(0)
+                yield pickle.load(spool)
+                spool.seek(0)
 
 
 @cache

@@ -94,7 +94,7 @@ class FrameParts(Parts):
             return list(_unpickled(0, parts._rows().toArrow().to_batches()))
 
     def in_order(self, progress: Progress, is_small_and_ordered: bool) -> Iterator[Any]:
-        """Only files that tasks open come this way, and their partitions are in order."""
+        """Its partitions are in order, and the server streams each."""
         with spark_errors():
             yield from results_of(self._rows().toLocalIterator())
 

@@ -95,7 +95,7 @@ def plan_shares(
 
 def known_rows(splits: Sequence[Split]) -> int | None:
     """Their number, if it can be told without reading any."""
-    counts = [getattr(split, "rows", None) for split in splits]
+    counts = [split.rows for split in splits]
     return sum(filter(None, counts)) if counts and None not in counts else None
 
 

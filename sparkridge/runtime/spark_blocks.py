@@ -54,7 +54,7 @@ class _Stored:
             return self._on_executors(task, merge, result_bytes)
         self.fetched = self.fetched or self._on_executors(lambda blocks: [list(blocks)], operator.add, 0)
         shares = self.fetched if self.size > DRIVER_BYTES / 16 else [list(chain(*self.fetched))]
-        return reduce(merge, in_order(lambda blocks: task(iter(blocks)), shares))
+        return reduce(merge, in_order(lambda blocks: task(iter(blocks)), shares, result_bytes=result_bytes))
 
     def _on_executors(self, task: Task[T], merge: Merge[T], result_bytes: int) -> T:
         key, slots, join = self.key, self.cluster.slots, partial(_join, merge)

@@ -67,9 +67,10 @@ def blas_threads(count: int) -> Iterator[None]:
 
 
 def in_order(
-    function: Callable[[Any], T], items: Sequence[Any], stop: threading.Event | None = None, workers: int = CORES
+    function: Callable[[Any], T], items: Sequence[Any], stop: threading.Event | None = None, result_bytes: int = 0
 ) -> Iterator[T]:
-    """Map on so many threads, a wave at a time. `stop` is set when the results are no longer wanted."""
+    """Map on threads, a wave at a time. `stop` is set when the results are no longer wanted."""
+    workers = min(max(WORKING_BYTES // (8 * result_bytes + 1), 1), CORES)  # A task works in a few times its result.
     if len(items) == 1 or workers == 1:
         yield from map(function, items)
         return
@@ -108,8 +109,7 @@ class ThreadDataset(Dataset):
         def run(index: int) -> T:
             return task(watched(blocks_of(index, watched(self.shares[index].blocks(self.layout)))))
 
-        workers = min(max(WORKING_BYTES // (8 * result_bytes + 1), 1), CORES)  # A task works in a few times its result.
-        return in_order(run, range(len(self.shares)), stop, workers)
+        return in_order(run, range(len(self.shares)), stop, result_bytes)
 
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
         return reduce(merge, self.each_share(task, lambda _, blocks: blocks, result_bytes))

@@ -22,7 +22,6 @@ from sparkridge.training.problem import Problem
 SETTLED_MARGINS, FINEST = 3e-7, 1e-9
 LENT_HESSIANS = 2  # So many serve all the folds of a call, before each measures its own.
 OWN_PATIENCE = 3  # Which costs so many times more.
-SAMPLED_HESSIANS, SAMPLE_PER_COLUMN = 4, 500
 
 
 @dataclass(eq=False)
@@ -90,13 +89,6 @@ class _Passes:
     members: dict[Objective, _Member]
     lent: int = 0
 
-    def _stride(self) -> int:
-        """A Hessian only steers, so a sample serves at first, unless it could miss a rare level or feature."""
-        engine = self.engine
-        is_dense = engine.width == len(engine.tally.dense_columns) and engine.layout.weight is None
-        rough = is_dense and self.lent < SAMPLED_HESSIANS
-        return max(engine.tally.fitted_rows // (SAMPLE_PER_COLUMN * engine.width + 10**4), 1) if rough else 1
-
     def evaluate(self, objectives: list[Objective], vs: list[Vector]) -> list[Evaluation | None]:
         members, wanting = [self.members[objective] for objective in objectives], defaultdict(list)
         for i, member in enumerate(members):
@@ -107,7 +99,7 @@ class _Passes:
 
         def sums_at(candidates: Candidates) -> LossSums:
             wanted = {i: own.view.rows for i, own in measured.items()}
-            sums = self.engine.sums_with_curvature(candidates, wanted, self._stride())
+            sums = self.engine.sums_with_curvature(candidates, wanted)
             grams.extend(sums.grams)
             return sums
 

@@ -9,7 +9,6 @@ from scipy import linalg
 
 from sparkridge.engines.engine import Engine
 from sparkridge.numerics.design import Matrix
-from sparkridge.numerics.factors import squared_up
 from sparkridge.numerics.objective import Basis, Coordinates, Objective, Penalty
 from sparkridge.numerics.subsets import Indices
 from sparkridge.numerics.sums import Moments, View
@@ -155,7 +154,7 @@ class Problem:
         engine, count = self.engine, min(self.directions or 0, self.engine.width)
         unit = 1 / np.where(self.scale > 0, self.scale, 1)
         if (factor := engine.factor(self.view, self.intercept)) is not None:
-            _, values, rows = linalg.svd(squared_up(factor)[:, :-1] * unit)
+            _, values, rows = linalg.svd(factor[:, :-1] * unit, full_matrices=False)
             directions, variances, noise = rows.T, values**2 / self.moments.weight, 1e-28
         else:
             # Randomized subspace iteration (Halko, Martinsson and Tropp).
@@ -168,7 +167,7 @@ class Problem:
                 image = np.column_stack(engine.hessian_times(covariance, list(basis.T)))
             variances, rotation = linalg.eigh(basis.T @ image)
             directions, variances, noise = basis @ rotation[:, ::-1], variances[::-1], 1e-14
-        real = int(np.sum(variances[:count] > noise * variances[0]))
+        real = int(np.sum(variances[:count] > noise * variances.max(initial=0)))
         return unit, directions[:, :real], variances[:real]
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from sparkridge.engines.engine import Engine
 from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.objective import candidates_of
 from sparkridge.numerics.sums import View
@@ -124,18 +125,25 @@ def _decides(losses: Matrix, trial: int) -> bool:
     return losses.shape[1] == 1 or bool(others[losses.sum(axis=1).argmin()] > CLEARLY_WORSE**4 * others.min())
 
 
+def _held_out_sums(engine: Engine, views: Sequence[View], models: Sequence[tuple[Vector, float]]) -> Matrix:
+    """A row of each model's weight on its view, and a row of its loss."""
+    size, found = engine.runs_at_once(vectors=4), []
+    for first in range(0, len(views), size):
+        sums = engine.sums(candidates_of(views[first : first + size], models[first : first + size]), engine.loss)
+        found.append([sums.weight, sums.loss])
+    return np.hstack(found)
+
+
 def _select(
     problems: Sequence[Problem], held_out: Sequence[View], grid: Sequence[float], options: Options
 ) -> Selection:
     engine, stalled = problems[0].engine, []
-    best = Selection(np.nan, [], {}, {})
+    best, flat = Selection(np.nan, [], {}, {}), np.broadcast_to(0.0, engine.width)
+    weights, baselines = _held_out_sums(engine, held_out, [(flat, engine.baseline(one.view)) for one in problems])
+    weight, baseline = weights.sum(), float(baselines.sum() / weights.sum())
     for group in solve_path(problems, grid, options):
         models = [(solution.w, solution.b) for solutions in group.values() for solution in solutions]
-        models += [(np.zeros(engine.width), engine.baseline(problem.view)) for problem in problems]
-        sums = engine.sums(candidates_of([*held_out] * (len(group) + 1), models), engine.loss)
-        *losses, baselines = sums.loss.reshape(-1, len(problems))
-        weight = float(sums.weight[: len(problems)].sum())
-        del sums
+        losses = _held_out_sums(engine, [*held_out] * len(group), models)[1].reshape(len(group), -1)
         for (reg_param, solutions), by_trial in zip(group.items(), losses, strict=True):
             best.by_trial[reg_param] = by_trial
             best.losses[reg_param] = float(best.by_trial[reg_param].sum() / weight)
@@ -144,7 +152,6 @@ def _select(
                 stalled.append(reg_param)
             if not best.solutions or best.losses[reg_param] < best.losses[best.reg_param] * (1 - TIE):
                 best.reg_param, best.solutions = reg_param, solutions
-        baseline = float(baselines.sum() / weight)
         may_end = engine.width > NARROW or (options.l1_ratio and engine.takes_passes)
         if options.reg_param is None and (stalled or (may_end and _overfits(best.losses, baseline, problems[0]))):
             break

@@ -18,12 +18,13 @@ from sparkridge.numerics.objective import Objective
 from sparkridge.optimize.driver import History, Run, Vector
 from sparkridge.optimize.methods import decaying_descent, line_search_lbfgs, linear_cg, scheduled_descent
 from sparkridge.options import Options
-from sparkridge.runtime.threads import CORES, in_order
+from sparkridge.runtime.threads import in_order
 from sparkridge.training.local import average_local_runs
 from sparkridge.training.newton_runs import newton_runs
 from sparkridge.training.problem import Problem
 
 EXACT_ITERATIONS, DESCENT_ITERATIONS, LOCAL_ROUNDS, LOCAL_STEPS = 2000, 100, 20, 10
+THREAD_BYTES = 2**17  # On a smaller factor, a thread costs more than it saves.
 # About how many vectors a run keeps on the driver.
 VECTORS = {"closed": 1, "cd": 1, "cg": 12, "lbfgs": 32, "newton": 52, "gd": 8, "divide": 32, "local": 8}
 
@@ -117,10 +118,11 @@ def _closed_form(problem: Problem, jobs: Sequence[Job], options: Options) -> lis
 def _on_summary(
     solver: Callable[..., list[Solution]], engine: Engine, jobs: Sequence[Job], options: Options
 ) -> list[Solution]:
-    """Each problem on a thread of its own, where the matrices are large enough to pay for that."""
+    """Each problem on a thread of its own."""
     groups = [(problem, list(group)) for problem, group in groupby(jobs, key=lambda job: job.problem)]
-    workers = CORES if engine.width > 128 else 1
-    return list(chain.from_iterable(in_order(lambda group: solver(*group, options), groups, workers=workers)))
+    size = engine.factor(groups[0][0].view, True).nbytes  # type: ignore[union-attr]
+    each = partial(in_order, result_bytes=size) if size > THREAD_BYTES else map
+    return list(chain.from_iterable(each(lambda group: solver(*group, options), groups)))
 
 
 def exact_run(method: str, tolerance: float, iterations: int | None, objective: Objective, v: Vector) -> Run:
