@@ -4,7 +4,9 @@ import io
 import os
 import subprocess
 import sys
+import tracemalloc
 import zipfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -139,3 +141,12 @@ def slopes(loss, margin, t):
     if loss in POWERS:
         return (np.exp(margin) - t) * np.exp(margin) ** (1 - POWERS[loss])
     return (1 / (1 + np.exp(-margin)) if loss == "logistic" else margin) - t
+
+
+@contextmanager
+def peak_bytes():
+    peak = []
+    tracemalloc.start()
+    yield peak
+    peak.append(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()

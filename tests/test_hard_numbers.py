@@ -1,14 +1,12 @@
 """Inputs on which a plain implementation goes wrong, or takes too much memory."""
 
 import threading
-import tracemalloc
-from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
 import threadpoolctl
-from helpers import assert_model, assert_same, csv_text, libsvm_text, ridge, write
+from helpers import assert_model, assert_same, csv_text, libsvm_text, peak_bytes, ridge, write
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -24,15 +22,6 @@ from sparkridge.numerics.sums import View
 from sparkridge.runtime.threads import blas_threads
 
 BOTH_ENGINES = pytest.mark.parametrize("engine", ["summary", "block"])
-
-
-@contextmanager
-def peak_bytes():
-    peak = []
-    tracemalloc.start()
-    yield peak
-    peak.append(tracemalloc.get_traced_memory()[1])
-    tracemalloc.stop()
 
 
 @BOTH_ENGINES
@@ -192,5 +181,22 @@ def test_a_wild_cell_in_few_rows_or_among_zeros(rows, density):
     assert "wild_cells" not in fit((x, t)).report["selection"]
     x[4, 1] = 999
     model = fit((x, t))
-    assert model.report["selection"]["wild_cells"] == {"rows": 1, "columns": ["features[1]"]}
+    assert model.report["selection"]["wild_cells"] == {"rows": 1, "columns": ["features[1]"], "first_row": 5}
     assert model.coefficients[[0, 2]].min() > 0.3
+
+
+@BOTH_ENGINES
+def test_a_wild_label_is_named_with_its_row(engine):
+    x = np.random.default_rng(0).normal(size=(6000, 3))
+    t = x.sum(axis=1)
+    t[4] = 999
+    assert "label: 1 row with a value far from all others (data row 5)" in fit((x, t), engine=engine).summary()
+
+
+def test_a_wild_label_does_not_strand_newtons_method():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2000, 8))
+    t = random.gamma(1, np.exp(x[:, 0]))
+    t[777] = 1e7
+    model = fit((x, t), loss="gamma")
+    assert_same(model, fit((x, t), loss="gamma", reg_param=model.reg_param, solver="lbfgs"), 1e-6)

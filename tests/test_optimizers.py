@@ -64,3 +64,13 @@ def test_runs_share_passes_and_each_tells_how_it_ended(problem):
 def test_largest_eigenvalue(problem):
     matrix = problem[0].T @ problem[0]
     assert largest_eigenvalue(matrix.__matmul__, 5) == pytest.approx(np.linalg.eigvalsh(matrix)[-1], rel=0.01)
+
+
+def test_a_step_of_any_length_is_cut_down():
+    """As Newton's is where the curvature vanishes. The cost is |w - 1|, smoothed."""
+    search, answer = backtrack(np.zeros(1), 2**0.5, -np.ones(1) / 2**0.5, np.array([1e250])), None
+    with pytest.raises(StopIteration) as end:
+        while True:
+            error = search.send(answer).w - 1
+            answer = np.hypot(1, error[0]), error / np.hypot(1, error)
+    assert end.value.value.cost < 2**0.5

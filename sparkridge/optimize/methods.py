@@ -70,7 +70,7 @@ def backtrack(
         # The secant's estimate of where the slope is zero.
         step *= float(np.clip(np.nan_to_num(slope / (slope - next_slope)), 0.1, 0.5))
         # Where the curvature vanishes, as it does at a row that is surely wrong, Newton's step can have any length.
-        step = min(step, float(LONGEST_MOVE * (np.linalg.norm(w) + abs(cost) ** 0.5) / np.linalg.norm(p)))
+        step = min(step, float(LONGEST_MOVE * (abs(w).max() + abs(cost) ** 0.5) / abs(p).max()))
     return None
 
 

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkridge.errors import SparkRidgeError
+from sparkridge.errors import SparkRidgeError, option, require
 from sparkridge.numerics.design import Matrix, csr
 from sparkridge.readers import numerals
 from sparkridge.readers.numerals import Marks
 from sparkridge.readers.table import Column
 
 VECTOR_FIELDS = ["type", "size", "indices", "values"]  # How Spark ML stores a vector.
+MAX_FILLED_CELLS = 2**25  # In one block.
 _TEXTS = (pa.string(), pa.null())
 
 
@@ -125,8 +126,8 @@ def check_sizes(sizes: Any, column: Column, locate: Callable[[int], str]) -> Non
         raise SparkRidgeError(f"{locate(row)}, column {column.name!r}: {sizes[row]} features instead of {column.width}")
 
 
-def vectors(array: Any, column: Column, locate: Callable[[int], str]) -> Matrix:
-    """A matrix from lists or Spark ML vectors. It is sparse if any row is."""
+def vectors(array: Any, column: Column, locate: Callable[[int], str], fills: bool) -> Matrix:
+    """A matrix from lists or Spark ML vectors. It is sparse if any row is. With `fills`, each gap is marked."""
     if not is_vector(array.type):
         raise SparkRidgeError(f"{locate(0)}, column {column.name!r}: {array.type} instead of a vector")
     sizes, indices, lists, dense = _vector_parts(array)
@@ -147,7 +148,13 @@ def vectors(array: Any, column: Column, locate: Callable[[int], str]) -> Matrix:
     if len(columns) and not 0 <= columns.min() <= columns.max() < width:
         raise SparkRidgeError(f"{locate(0)} or later, column {column.name!r}: an index is outside the vector")
     matrix = csr(values.astype(float, copy=False), columns, starts, width)
-    if absent.any():
-        gaps = np.full(absent.sum(), np.nan)
-        return matrix + csr(gaps, np.zeros(len(gaps)), np.append(0, np.cumsum(absent)), width)
-    return matrix
+    if not absent.any():
+        return matrix
+    count, marks = int(absent.sum()), width if fills else 1  # Otherwise one mark is enough to refuse or drop the row.
+    require(
+        count * marks <= MAX_FILLED_CELLS,
+        f"{locate(int(absent.argmax()))}, column {column.name!r}: too many vectors of {width:,} features are absent to "
+        f"fill them all in. Use {option('missing', 'drop')}",
+    )
+    gaps = np.full(count * marks, np.nan), np.tile(np.arange(marks), count), marks * np.append(0, np.cumsum(absent))
+    return matrix + csr(*gaps, width)

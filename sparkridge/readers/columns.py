@@ -141,7 +141,8 @@ def read_matrix(chunk: Chunk, layout: Layout, column: Column) -> Matrix:
     if column.kind != "vector":
         return read_numbers(chunk, layout, column.name)[:, None]
     values = chunk.columns[column.name]
-    matrix = cells.vectors(cells.plain(values), column, chunk.locate) if _is_arrow(values) else values
+    fills = layout.missing == "mean"
+    matrix = cells.vectors(cells.plain(values), column, chunk.locate, fills) if _is_arrow(values) else values
     if sparse.issparse(matrix) and not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()

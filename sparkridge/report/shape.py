@@ -17,7 +17,7 @@ class SelectionReport(TypedDict, total=False):
     reg_params: list[float]
     losses: list[float]
     nonzeros: list[float]  # With an L1 penalty: how many coefficients remain, as a mean over the folds.
-    wild_cells: dict[str, Any]  # How many `rows` had no say in lambda, and the `columns` that made them wild.
+    wild_cells: dict[str, Any]  # The count of `rows` that lambda wasn't judged on, their `columns`, any `first_row`.
     losses_without_wild_cells: list[float | None]
 
 

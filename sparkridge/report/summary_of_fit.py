@@ -126,9 +126,10 @@ def remarks(report: Report, noted: Mapping[str, list[str]], has_errors: bool | N
     if "reference" in noted and is_cut:
         said.append(f"Levels are measured against {listed(noted['reference'], 50)}.")
     if wild := report.get("selection", {}).get("wild_cells"):
+        place = f" ({'from ' * (wild['rows'] > 1)}data row {wild['first_row']:,})" if "first_row" in wild else ""
         said.append(
-            f"{listed(wild['columns'], 12)}: {counted(wild['rows'], 'row')} with a value far from all others, which "
-            "had no say in lambda. Such a row still pulls the fit and the metrics, so check it."
+            f"{listed(wild['columns'], 12)}: {counted(wild['rows'], 'row')} with a value far from all others{place}. "
+            "Lambda wasn't judged on such a row, but it pulls every fit and the metrics. If it is a slip, mend it."
         )
     for name, twins in report.get("case_twins", {}).items():
         said.append(

@@ -199,5 +199,7 @@ def _selection_report(setup: Setup, solution: Solution, selection: Selection) ->
             for column in sorted(set(selection.wild_cells.values()))
         ]
         report["wild_cells"] = {"rows": len(selection.wild_cells), "columns": names}
+        if setup.dataset.table.splits:  # Elsewhere a position is no row's number.
+            report["wild_cells"]["first_row"] = min(selection.wild_cells) + 1
         report["losses_without_wild_cells"] = [selection.tame_losses.get(value) for value in selection.losses]
     return report

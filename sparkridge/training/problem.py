@@ -94,12 +94,18 @@ class Problem:
         return Objective(self.view, penalty, replace(coordinates, unit=unit), self._reach())
 
     @cached_property
-    def lender(self) -> "Problem":
-        """The problem whose matrices a solver may use: the whole, unless this fold lacks a row that dominates it."""
+    def is_like_whole(self) -> bool:
+        """A fold is, unless it lacks a row that dominates the whole."""
         if not self.whole or self.directions:
-            return self
-        own, whole = self.spread()[:-1], self.whole.spread()[:-1]
-        return self.whole if (whole <= ALIKE * own)[own > 0].all() else self
+            return False
+        own, whole = self.spread(), self.whole.spread()
+        return bool((whole <= ALIKE * own)[own > 0].all())
+
+    @property
+    def lender(self) -> "Problem":
+        """The problem whose matrices a solver may use. Of few rows, each spans a direction in which a fold is flat."""
+        has_rows = self.engine.tally.weighted_rows >= 2 * self.engine.width
+        return self.whole if self.whole and has_rows and self.is_like_whole else self
 
     def objective_as_fold(self, reg_param: float) -> Objective:
         """In the lender's units, so that its matrices suit."""

@@ -155,7 +155,7 @@ def _select(
         may_end = engine.width > NARROW or (options.l1_ratio and engine.takes_passes)
         if options.reg_param is None and (stalled or (may_end and _overfits(best.losses, baseline, problems[0]))):
             break
-    best.start = next((own for own, one in zip(best.solutions, problems, strict=True) if one.lender is one.whole), None)
+    best.start = next((own for own, one in zip(best.solutions, problems, strict=True) if one.is_like_whole), None)
     # A fit that stalled may have lost only because it stalled, unless larger lambdas had begun to overfit.
     before = {value: loss for value, loss in best.losses.items() if value > max(stalled, default=0)}
     best.converged = not stalled or (best.reg_param in before and _overfits(before, baseline, problems[0]))

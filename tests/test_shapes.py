@@ -1,0 +1,107 @@
+"""Shapes that take a route of their own: more columns than rows, and enough rows for a block of each fold."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_model, assert_same, csv_text, peak_bytes, ridge, write
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+from sklearn.linear_model import Lasso, LogisticRegression
+from sklearn.metrics import log_loss
+
+from sparkridge import fit
+from sparkridge.numerics.subsets import Folds
+
+
+def wide(rows, width, seed=0):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, width)) + random.normal(size=(rows, 3)) @ random.normal(size=(3, width))
+    return x, x[:, :3] @ [3, -2, 1] + random.normal(size=rows)
+
+
+def folds_of(rows, count=5):
+    return Folds(0, count).groups(np.arange(rows), None)
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    shape=st.sampled_from([(12, 40), (30, 31), (38, 36), (60, 20)]),
+    intercept=st.booleans(),
+    standardize=st.booleans(),
+    oddity=st.sampled_from(["none", "weights", "scales", "repeats", "zeros"]),
+    count=st.sampled_from([2, 5]),
+)
+def test_held_out_losses_and_the_model_on_any_shape(seed, shape, intercept, standardize, oddity, count):
+    (x, t), random, grid = wide(*shape, seed), np.random.default_rng(seed), [10, 1, 0.1, 0.01, 1e-4][-count:]
+    weights = random.random(len(t)) + 0.1 if oddity == "weights" else np.ones(len(t))
+    x *= {"scales": 10 ** random.uniform(-3, 3, shape[1]), "zeros": np.arange(shape[1]) % 3 > 0}.get(oddity, 1)
+    x[1::2] = x[::2] if oddity == "repeats" else x[1::2]
+    model = fit((x, t, weights), reg_param=grid, intercept=intercept, standardize=standardize)
+    expected = np.zeros(len(grid))
+    for held in folds_of(len(t)) == np.arange(5)[:, None]:
+        for i, value in enumerate(grid):
+            w, b = ridge(x[~held], t[~held], value, intercept, standardize, weights[~held])
+            expected[i] += weights[held] @ (x[held] @ w + b - t[held]) ** 2 / 2 / weights.sum()
+    np.testing.assert_allclose(model.report["selection"]["losses"], expected, rtol=1e-6)
+    assert_model(model, *ridge(x, t, model.reg_param, intercept, standardize, weights), 1e-7)
+
+
+def test_repeated_rows_of_wide_data_cost_no_digits():
+    x, t = wide(10, 60)
+    x *= np.geomspace(1e-4, 1e4, 60)
+    twice = fit((np.vstack([x, x]), np.append(t + 1, t - 1)), reg_param=1e-8, standardize=False)
+    assert_model(twice, *ridge(x, t, 1e-8), 1e-7)
+
+
+def test_a_constant_column_of_wide_data_is_unpenalized_without_an_intercept():
+    x, t = wide(15, 50)
+    model = fit((np.column_stack([x, np.full(15, 2.0)]), t), reg_param=0.1, intercept=False)
+    w, b = ridge(x, t, 0.1, standardize=True)
+    assert_model(model, np.append(w, b / 2), 0)
+
+
+def test_wide_parts_and_levels_give_the_model_of_their_columns(tmp_path):
+    x, t = wide(24, 50)
+    for i in range(4):
+        write(tmp_path / f"{i}.csv", csv_text(x[6 * i : 6 * i + 6], t[6 * i : 6 * i + 6]))
+    assert_same(fit(tmp_path), fit((x, t)), 1e-7)
+    levels = np.arange(24) % 3
+    model = fit(pd.DataFrame(x).assign(kind=pd.Categorical(levels), label=t), reg_param=0.1, standardize=False)
+    assert_model(model, *ridge(np.column_stack([x, np.eye(3)[levels]]), t, 0.1))
+
+
+@pytest.mark.parametrize(("used", "share"), [(5000, 0), (20, 0), (5000, 1), (5000, 0.001)])
+def test_wide_data_takes_no_square_matrix(used, share):
+    x, t = wide(30, 5000)
+    x[:, used:] = 0
+    fit((x[:, :99], t), reg_param=0.01, l1_ratio=1)  # Imports don't count.
+    with peak_bytes() as peak:
+        fit((x, t), reg_param=0.1, l1_ratio=share)
+    assert peak[0] < 30 * x.nbytes
+
+
+def test_a_wide_lasso_agrees_with_scikit_learn():
+    x, t = wide(40, 600)
+    peer = Lasso(0.05, tol=1e-14, max_iter=10**6).fit(x, t)
+    assert_model(fit((x, t), reg_param=0.05, l1_ratio=1, standardize=False), peer.coef_, peer.intercept_, 1e-7)
+
+
+def test_a_fold_of_wide_data_borrows_no_preconditioner():
+    exact, iterated = (fit(wide(30, 120), solver=solver).report["selection"]["losses"] for solver in ("auto", "cg"))
+    np.testing.assert_allclose(iterated, exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_blocks_of_one_fold_give_the_held_out_losses(weighted):
+    random, grid = np.random.default_rng(0), [0.1, 0.001]
+    x, weights = random.normal(size=(8000, 4)), random.random(8000) if weighted else np.ones(8000)
+    t = random.random(8000) < expit(x @ [1, -1, 0.5, 0])
+    model = fit((x, t, weights) if weighted else (x, t), loss="logistic", reg_param=grid, standardize=False)
+    for value, found in zip(grid, model.report["selection"]["losses"], strict=True):
+        predictions = np.empty(8000)
+        for held in folds_of(8000) == np.arange(5)[:, None]:
+            peer = LogisticRegression(C=1 / value / weights[~held].sum(), solver="newton-cholesky", tol=1e-10)
+            predictions[held] = peer.fit(x[~held], t[~held], weights[~held]).predict_proba(x[held])[:, 1]
+        assert found == pytest.approx(log_loss(t, predictions, sample_weight=weights), rel=1e-6)
+    assert model.report["validation"]["log_loss"] == pytest.approx(min(model.report["selection"]["losses"]))
