@@ -20,6 +20,7 @@ for origin in "git+file://$checkout" "$scratch"/sparkridge-*.whl; do
     python -c "import linear_regression, sparkridge.ml; assert linear_regression.__file__.startswith('$scratch')"
     site/bin/sparkridge fit site/sparkridge/sample_data/train.parquet --out model >/dev/null
     site/bin/sparkridge predict model site/sparkridge/sample_data/test.parquet --out predictions.csv
+    python -m train_linear_regression >/dev/null
+    test -s results/report.pdf
+    rm -r results
 done
-python -m train_linear_regression
-test -s results/report.pdf

@@ -77,7 +77,7 @@ def write_tree(folder, files):
 def zipped(members):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, text in members.items():
-            archive.writestr(name, text)
+            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)  # Undated, since test ids hold it.
     return buffer.getvalue()
 
 

@@ -107,6 +107,7 @@ def test_a_cell_takes_the_only_level_with_its_value(level, other, cells):
         np.testing.assert_allclose(one_column([level, other], [5, 1]).predict(pa.table({"c": cells})), 5)
 
 
+@pytest.mark.slow
 def test_sparks_csv_of_a_frame_has_the_frames_levels(spark, tmp_path):
     texts = ['say "hi", you', "back\\slash", 'ends in a quote"', "plain"]
     rows = [(12345678.0 * i, NOON + datetime.timedelta(hours=i), text, 2.0**i) for i, text in enumerate(texts)]
@@ -251,3 +252,14 @@ def test_libsvm_labels_may_be_any_two_values(tmp_path):
 def test_quadratic_terms_of_categories_alone_add_nothing():
     frame = pd.DataFrame({"g": list("abab"), "label": [1, 2, 3, 4]})
     np.testing.assert_allclose(fit(frame, reg_param=0, quadratic=True).predict(frame), [2, 3, 2, 3])
+
+
+@pytest.mark.parametrize("cells", [("Jan-24", "Feb-24"), ("31/Jan/2024", "1/Feb/2024"), ("9:30 am", "13:05")])
+def test_more_spellings_of_dates_are_no_levels(cells):
+    with pytest.raises(SparkRidgeError, match="mostly dates"):
+        fit(pd.DataFrame({"when": cells * 3, "label": range(6)}))
+
+
+def test_seasons_are_levels():
+    model = fit(pd.DataFrame({"season": ["2019/20", "2020/21"] * 3, "label": range(6)}))
+    assert model.feature_names == ["season=2019/20", "season=2020/21"]

@@ -158,6 +158,7 @@ def test_what_we_lack_is_refused(frame, stage, message):
         stage().fit(frame.withColumn("one or two", frame["clicked"] + 1))
 
 
+@pytest.mark.slow
 def test_the_summary_has_the_usual_metrics(frame, tmp_path):
     ours, theirs = (kind(weightCol="w").fit(frame) for kind in (RidgeRegression, LinearRegression))
     assert ours.hasSummary and isinstance(ours, type(theirs)) and ours.copy().summary.residuals.count() == 300

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from sparkridge.optimize import methods
 from sparkridge.optimize.curvature import largest_eigenvalue
 from sparkridge.optimize.driver import History, Run, lock_step
+from sparkridge.optimize.methods import backtrack
 from sparkridge.optimize.two_loop import remember, two_loop_recursion
 
 

@@ -156,7 +156,7 @@ def test_a_bad_cell_is_named_or_dropped_or_filled(tmp_path, problem, cell, split
         ("", "no rows"),
         ("é,label\n1,2\n".encode("latin-1"), "not UTF-8"),
         (pickle.dumps([([1.0], 2.0)]), "neither Parquet"),
-        (gzip.compress(b"a,label\n1,2\n" * 99)[:-9], "damaged.*compressed"),
+        (gzip.compress(b"a,label\n1,2\n" * 99, mtime=0)[:-9], "damaged.*compressed"),
         (b"PAR1\0 and no more", "damaged.*Parquet"),
         ("1 1:2 2:3\n2 1:1\n0 1:2 2:x\n", "row 3: '2:x' is not index:value"),
         ("1 1:2 2:3\n2 1:1\n0 1:2 7\n", "row 3: '7' is not index:value"),

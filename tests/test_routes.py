@@ -59,6 +59,7 @@ def test_a_stream_that_can_be_read_once():
     assert fit(pa.table({"x": [1, 2], "label": [2, 4]}).to_reader(), reg_param=0).coefficients == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_a_spark_frame(spark):
     def frame(table, *_):
         return spark.createDataFrame(table.to_pylist(), from_arrow_schema(table.schema))

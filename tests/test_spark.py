@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 import signal
 import threading
@@ -61,6 +62,7 @@ def test_sparks_own_csv_output(spark, tmp_path, table, problem):
 
 @pytest.mark.parametrize("engine", ["summary", "block"])
 @pytest.mark.classic
+@pytest.mark.slow
 def test_frames_and_rdds(spark, table, problem, engine):
     from pyspark.mllib.regression import LabeledPoint
 
@@ -99,6 +101,42 @@ def test_a_null_vector_is_named_or_dropped(spark):
     with pytest.raises(SparkRidgeError, match="row 3, column 'features"):
         fit(frame)
     assert_model(fit(frame, reg_param=0, missing="drop"), [2], 1)
+
+
+def test_a_null_among_sparse_vectors_is_filled_in_whole(spark, problem):
+    x, t = problem[0][:20], problem[1][:20]
+    vectors = [None, Vectors.dense(x[1]), *(Vectors.sparse(5, range(5), row) for row in x[2:])]
+    frame = spark.createDataFrame(list(zip(vectors, t.tolist(), strict=True)), ["features", "label"])
+    x[0] = x[1:].mean(axis=0)
+    assert_model(fit(frame, reg_param=0.1, missing="mean"), *ridge(x, t, 0.1, standardize=True))
+
+
+def test_small_blocks_come_to_the_driver(spark, table, problem, monkeypatch):
+    jobs, gathered = [], cluster.Parts.gathered
+    monkeypatch.setattr(cluster.Parts, "gathered", lambda *arguments: jobs.append(None) or gathered(*arguments))
+    monkeypatch.setattr("sparkridge.runtime.spark_blocks.DRIVER_BYTES", 2**17)
+    model = fit(spark.createDataFrame(table).repartition(3), reg_param=0.1, engine="block")
+    assert_model(model, *ridge(*problem, 0.1, standardize=True), 1e-8)
+    assert len(jobs) == 2 < model.report["passes"]
+
+
+def test_large_results_are_never_collected_whole(sc, problem, monkeypatch):
+    def task(blocks):
+        return np.arange(2.0**21) * sum(map(len, blocks))
+
+    def watched(self, *arguments, **keywords):
+        found = collect(self, *arguments, **keywords)
+        sizes.extend(len(pickle.dumps(one)) for one in found)
+        return found
+
+    sizes, collect = [], classic.RddParts.collect
+    monkeypatch.setattr(classic.RddParts, "collect", watched)
+    with open_dataset(sc.parallelize(list(zip(*problem, strict=True)), 2), Options()) as opened:
+        total = opened.read_as(assign_roles(opened.table, Options())).aggregate(
+            task, result_bytes=cluster.COLLECT_BYTES
+        )
+    np.testing.assert_array_equal(total, np.arange(2.0**21) * 300)
+    assert cluster.PIECE_BYTES < max(sizes) < 1.1 * cluster.PIECE_BYTES
 
 
 def test_the_command_gives_the_same_model_and_predictions_on_spark(sc, tmp_path, problem):

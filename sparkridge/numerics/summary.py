@@ -88,14 +88,18 @@ class Summarizer:
             mask = block.weight > 0 if mask is None else mask & (block.weight > 0)
         chosen = None if mask is None else np.flatnonzero(mask)
         count, done = len(block) if chosen is None else len(chosen), 0
-        if len(self._buffer) < min(self._used + count, self._capacity):  # Wide data may have only a few rows.
-            filled = self._buffer[: self._used]
-            self._buffer = np.empty((min(4 * (self._used + count), self._capacity), filled.shape[1]))
-            self._buffer[: self._used] = filled
+        self._make_room(count)
         while done < count:
             end = min(count, done + self._capacity - self._used)
             self._append(block, slice(done, end) if chosen is None else chosen[done:end])
             done = end
+
+    def _make_room(self, count: int) -> None:
+        """The buffer grows to its capacity only as needed, since wide data may have few rows."""
+        if len(self._buffer) < min(self._used + count, self._capacity):
+            filled = self._buffer[: self._used]
+            self._buffer = np.empty((min(4 * (self._used + count), self._capacity), filled.shape[1]))
+            self._buffer[: self._used] = filled
 
     def _append(self, block: Block, rows: slice | Indices) -> None:
         design, t = block.design[rows], block.t[rows]
@@ -120,22 +124,22 @@ class Summarizer:
 
     def _flush(self) -> None:
         rows, self._used = self._buffer[: self._used], 0
-        if not len(rows):
-            return
+        if len(rows) and not (self._gram_is_safe and self._add_to_gram(rows)):
+            upper = np.zeros((rows.shape[1],) * 2, order="F") if self._factor is None else self._factor
+            self._factor = stack_factor(upper, rows)
+
+    def _add_to_gram(self, rows: Matrix) -> bool:
+        """Unless that isn't safe."""
+        gram = rows.T.dot(rows)
+        if self._gram is not None:
+            gram += self._gram
+        # More rows only raise eigenvalues, so a certificate holds, within a factor 2, until a diagonal doubles.
+        if (gram.diagonal() > 2 * self._certified).any():
+            self._gram_is_safe = _cholesky(gram, SAFE_EIGENVALUE) is not None
+            self._certified = gram.diagonal().copy()
         if self._gram_is_safe:
-            gram = rows.T.dot(rows)
-            if self._gram is not None:
-                gram += self._gram
-            # More rows only raise eigenvalues, so a certificate holds, within a factor 2, until a diagonal doubles.
-            if (gram.diagonal() > 2 * self._certified).any():
-                self._gram_is_safe = _cholesky(gram, SAFE_EIGENVALUE) is not None
-                self._certified = gram.diagonal().copy()
-            if self._gram_is_safe:
-                self._gram = gram
-                return
-        self._factor = stack_factor(
-            np.zeros((rows.shape[1],) * 2, order="F") if self._factor is None else self._factor, rows
-        )
+            self._gram = gram
+        return self._gram_is_safe
 
     def finish(self) -> Summary | None:
         """The summary, or None if no row had any weight."""
