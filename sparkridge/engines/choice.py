@@ -50,7 +50,7 @@ def _affords_matrix(needs: Needs, width: int, entries_per_row: float, rows: int)
     if needs.unpenalized:
         return width <= MAX_MATRIX_WIDTH
     is_cheap = width <= 2 * ALWAYS_NARROW or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
-    return is_cheap and width <= min(MAX_MATRIX_WIDTH, max(rows, ALWAYS_NARROW // 2))
+    return is_cheap and width <= min(MAX_MATRIX_WIDTH, max(rows // 2, ALWAYS_NARROW // 2))
 
 
 @contextmanager

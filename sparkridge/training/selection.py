@@ -152,7 +152,9 @@ def _select(
                 stalled.append(reg_param)
             if not best.solutions or best.losses[reg_param] < best.losses[best.reg_param] * (1 - TIE):
                 best.reg_param, best.solutions = reg_param, solutions
-        may_end = engine.width > NARROW or (options.l1_ratio and engine.takes_passes)
+        may_end = engine.width > NARROW or (
+            engine.takes_passes and (options.l1_ratio or engine.width > engine.tally.rows)
+        )
         if options.reg_param is None and (stalled or (may_end and _overfits(best.losses, baseline, problems[0]))):
             break
     best.start = next((own for own, one in zip(best.solutions, problems, strict=True) if one.is_like_whole), None)
