@@ -17,7 +17,7 @@ from sparkridge.numerics.subsets import Folds
 
 REPEATS = 3
 # A side that takes longer than this is timed once, since warming up no longer matters.
-SLOW_SECONDS = 15
+SLOW_SECONDS = 30
 SETTINGS: dict[str, Any] = {
     "spark.driver.memory": "10g",
     "spark.log.level": "OFF",

@@ -57,7 +57,8 @@ def _watch(peaks: Counter[str]) -> None:
 
 
 def _sparse(name: str) -> Callable[[], Any]:
-    path, spark = datasets.libsvm_files(loss="squared", **CASES[name]), _small_session()
+    path = datasets.libsvm_files(loss="squared", **CASES[name])
+    spark = _small_session("1g" if "bits" in CASES[name] else "600m")
     data: Any = path
     if "bits" in CASES[name]:
         spark.conf.set("spark.sql.files.openCostInBytes", str(2**27))  # A partition for each file.
@@ -89,8 +90,8 @@ def _scoring(rows: int) -> Callable[[], Any]:
     return score
 
 
-def _small_session() -> Any:
-    return SparkSession.builder.master("local[*]").config(map=SETTINGS | {"spark.driver.memory": "600m"}).getOrCreate()
+def _small_session(heap: str = "600m") -> Any:
+    return SparkSession.builder.master("local[*]").config(map=SETTINGS | {"spark.driver.memory": heap}).getOrCreate()
 
 
 SCRATCH = tempfile.TemporaryDirectory()
