@@ -33,5 +33,4 @@ def from_parquet(loss: str) -> Race:
         lambda: sparkridge.fit(path, reg_param=LAMBDA, loss=loss),
         lambda: Pipeline(stages=stages).fit(spark.read.parquet(str(path))).stages[-1],
         objective_of(frame.drop(columns="label"), t.to_numpy(), loss, 0, LAMBDA),
-        1e-8,  # Only ours standardizes the numeric columns, whose sd is all but 1.
     )

@@ -109,10 +109,12 @@ def against(table: Callable[[], tuple[Any, Any]], loss: str, lambdas: Any, peer:
     objective = objective_of(x, t, loss, share, model.reg_param)
     theirs = peers(x, t, loss, share, lambdas)[peer]
     if len(lambdas) == 1:
-        return Race(ours, theirs, objective, 1e-6)
-    # The two lambdas may be neighbours on a flat curve, so the gap is measured against a model without features.
-    worst = objective(SimpleNamespace(coefficients=np.zeros(0), intercept=model.report["baseline_intercept"]))
-    return Race(ours, theirs, lambda fitted: objective(fitted) + worst, 1e-4)
+        return Race(ours, theirs, objective, 1e-9 if peer == "Ridge" else 1e-7)
+    # The two lambdas may be neighbours on a flat curve. Wide data is fitted exactly, so there the gap is measured
+    # against a model without features.
+    flat = SimpleNamespace(coefficients=np.zeros(0), intercept=model.report["baseline_intercept"])
+    floor = objective(flat) if len(t) < x.shape[1] else 0
+    return Race(ours, theirs, lambda fitted: objective(fitted) + floor, 1e-4)
 
 
 def tried(model: sparkridge.Model) -> list[float]:

@@ -82,6 +82,9 @@ ROWS = {
         )
     },
     "script": Row("The assignment's script, 100k x 100", "an empty job", dense.whole_script, 0.455),
+    "small": Row("1,000 x 100 Parquet", ML, partial(dense.from_files, "parquet", 1000, parts=1)),
+    "small-arrays": _row("1,000 x 100 arrays", _dense(1000, 100), "squared", LAMBDA, "Ridge"),
+    "tall-arrays": _row("10M x 10 arrays", _dense(10**7, 10), "squared", LAMBDA, "Ridge"),
     "tall": Row("10M x 10 Parquet, plain columns", ML, partial(dense.from_files, "columns", 10**7, 10)),
     "float32": Row("1M x 100 float32 Parquet", ML, partial(dense.from_files, "parquet", dtype="float32")),
     "one-file": Row("1M x 100 in one Parquet file", ML, partial(dense.from_files, "parquet", parts=1)),

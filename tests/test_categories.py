@@ -254,7 +254,9 @@ def test_quadratic_terms_of_categories_alone_add_nothing():
     np.testing.assert_allclose(fit(frame, reg_param=0, quadratic=True).predict(frame), [2, 3, 2, 3])
 
 
-@pytest.mark.parametrize("cells", [("Jan-24", "Feb-24"), ("31/Jan/2024", "1/Feb/2024"), ("9:30 am", "13:05")])
+@pytest.mark.parametrize(
+    "cells", [("2024-31-01", "2024-13-02"), ("Jan-24", "Feb-24"), ("31/Jan/2024", "1/Feb/2024"), ("9:30 am", "13:05")]
+)
 def test_more_spellings_of_dates_are_no_levels(cells):
     with pytest.raises(SparkRidgeError, match="mostly dates"):
         fit(pd.DataFrame({"when": cells * 3, "label": range(6)}))

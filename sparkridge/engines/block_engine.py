@@ -75,13 +75,11 @@ class BlockEngine(Engine):
         result_bytes = 8 * vectors * self.width + len(self.active) // 8
         return self.source.blocks.aggregate(partial(_on_renumbered, self.used, task, arguments), merge, result_bytes)
 
-    def sums(self, candidates: Candidates, loss: Loss) -> LossSums:
-        return self.aggregate(loss_sums, candidates, loss, vectors=len(candidates.b), merge=add_into)
-
-    def sums_with_curvature(self, candidates: Candidates, wanted: Mapping[int, Rows]) -> LossSums:
-        arguments = candidates, self.loss, wanted, self.numeric
-        vectors = len(candidates.b) + len(wanted) * self.width
-        return self.aggregate(curvature_sums, *arguments, vectors=vectors, merge=add_into)
+    def sums(self, candidates: Candidates, loss: Loss, curved: Mapping[int, Rows] | None = None) -> LossSums:
+        """`curved` names the candidates whose curvature is wanted too, each on some rows."""
+        vectors = len(candidates.b) + len(curved or ()) * self.width
+        task, more = (curvature_sums, [curved, self.numeric]) if curved else (loss_sums, [])
+        return self.aggregate(task, candidates, loss, *more, vectors=vectors, merge=add_into)
 
     def baseline(self, view: View) -> float:
         return self._baselines[view]

@@ -111,21 +111,21 @@ class SummaryEngine(Engine):
         self.summaries |= found
 
     def _merged(self, view: View) -> Summary | None:
-        return self._joined(tuple(group for group in groups_of([view]) if group in self.summaries))
+        groups = tuple(group for group in groups_of([view]) if group in self.summaries)
+        return self._sum_of(groups) if groups else None
 
-    def _joined(self, groups: tuple[View, ...]) -> Summary | None:
+    def _sum_of(self, groups: tuple[View, ...]) -> Summary:
         """A training set is the groups before a fold and those after it, and each such run extends another."""
-        if len(groups) < 2:
-            return self.summaries[groups[0]].moved_to(self._numeric_origin) if groups else None
+        if len(groups) == 1:
+            return self.summaries[groups[0]].moved_to(self._numeric_origin)
         if groups in self._runs:
             return self._runs[groups]
         gaps = np.flatnonzero(np.diff([group.rows.members[0] for group in groups]) != 1).tolist()
         cut = gaps[0] + 1 if gaps else 1 if groups[0].rows.members[0] else -1
-        halves: Any = self._joined(groups[:cut]), self._joined(groups[cut:])
-        joined = Summary.joined(halves, self._numeric_origin)
+        total = self._sum_of(groups[:cut]) + self._sum_of(groups[cut:])
         if not gaps:
-            self._runs[groups] = joined
-        return joined
+            self._runs[groups] = total
+        return total
 
     def _prepared(self, view: View) -> _Whole:
         if view not in self._wholes:
@@ -169,9 +169,10 @@ class SummaryEngine(Engine):
         return float(mean[-1]) if weight else np.nan
 
     def scores(self, candidates: Candidates, baselines: Sequence[float]) -> list[Scores]:
-        labels, scores = {view: self.moments(view) for view in set(candidates.views)}, []
+        scores = []
         for view, loss, b in zip(candidates.views, self.sums(candidates, self.loss).loss, baselines, strict=True):
-            weight, mean, variance = labels[view].weight, float(labels[view].mean[-1]), labels[view].variance[-1]
+            moments = self.moments(view)
+            weight, mean, variance = moments.weight, float(moments.mean[-1]), moments.variance[-1]
             baseline_loss = float(weight * (variance + (mean - b) ** 2) / 2)
             scores.append(Scores(weight, float(loss), baseline_loss, mean, float(weight * variance)))
         return scores
@@ -179,6 +180,6 @@ class SummaryEngine(Engine):
 
 def _moments(factor: Matrix) -> Moments:
     if not (weight := factor[0, 0] ** 2):
-        return Moments(0.0, factor[0, 1:], factor[0, 1:].copy())
+        return Moments(0.0, factor[0, 1:], factor[0, 1:])
     centred = factor[1:, 1:]
     return Moments(weight, factor[0, 1:] / factor[0, 0], np.einsum("ij,ij->j", centred, centred) / weight)

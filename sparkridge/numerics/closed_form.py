@@ -1,4 +1,4 @@
-"""Ridge regression's exact solution from a factor, without forming the normal equations."""
+"""Ridge regression's exact solution from a factor. Its products are formed only where they lose few digits."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -16,13 +16,9 @@ from sparkridge.optimize.driver import Vector
 LARGEST_EXPONENT = 200.0
 
 
-def _is_capped(exponent: Any) -> bool:
-    """Looking costs a fifth of what capping does."""
-    return not np.max(exponent, initial=0) <= LARGEST_EXPONENT
-
-
 def _capped(exponent: Any) -> Any:
-    return np.minimum(exponent, LARGEST_EXPONENT) if _is_capped(exponent) else exponent
+    """The same array, unless an entry is too large. Looking costs a fifth of what capping does."""
+    return exponent if np.max(exponent, initial=0) <= LARGEST_EXPONENT else np.minimum(exponent, LARGEST_EXPONENT)
 
 
 def _exp(exponent: Any) -> Any:
@@ -171,8 +167,8 @@ class Logistic(Loss):
     def value_and_slope(self, margin: Any, t: Any) -> tuple[Any, Any]:
         sign = 1 - 2 * t
         wrongness = sign * margin
-        odds = _exp(wrongness)
-        value = np.maximum(np.log1p(odds), wrongness) if _is_capped(wrongness) else np.log1p(odds)
+        odds = np.exp(capped := _capped(wrongness))
+        value = np.log1p(odds) if capped is wrongness else np.maximum(np.log1p(odds), wrongness)
         odds /= np.add(odds, 1, out=wrongness)
         odds *= sign
         return value, odds

@@ -1,6 +1,5 @@
 """The summary of some rows: all that squared loss needs of them, in a size that doesn't depend on their number."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,13 +39,9 @@ class Summary:
         return Summary(origin, factor, cross, self.pairs)
 
     def __add__(self, other: "Summary") -> "Summary":
-        return Summary.joined([self, other], self.origin)
-
-    @classmethod
-    def joined(cls, summaries: Sequence["Summary"], origin: Vector) -> "Summary":
-        moved = [summary.moved_to(origin) for summary in summaries]
-        factor = joined_factor([one.factor for one in moved])
-        return cls(origin, factor, sum(one.cross for one in moved), sum(one.pairs for one in moved))
+        other = other.moved_to(self.origin)
+        factor = joined_factor([self.factor, other.factor])
+        return Summary(self.origin, factor, self.cross + other.cross, self.pairs + other.pairs)
 
     def whole_factor(self, level_effects: Matrix | None = None) -> tuple[Matrix, bool]:
         """R of [1 X C t], and whether it lost digits that taking `level_effects` off the rows would have kept.

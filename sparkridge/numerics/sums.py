@@ -115,7 +115,7 @@ def _first_twins(candidates: Candidates) -> list[int]:
 def loss_sums(blocks: Iterable[Compact], candidates: Candidates, loss: Loss) -> LossSums:
     sums, views = LossSums.zeros(candidates), candidates.views
     with np.errstate(all="ignore"):  # A diverging run overflows, and is then stopped.
-        twins = _first_twins(candidates) if views[1:] else [0]
+        twins = _first_twins(candidates)
         for block in blocks:
             if not (mine := views_of(block, views)):
                 continue

@@ -1,6 +1,5 @@
 """How a cell becomes a point in time: a number as it is, and a date or timestamp as seconds since 1970."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,15 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _MONTH, _DAY = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?", r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _DATES = [
-    r"(?P<year>\d{4})[-/.](?P<month>0?[1-9]|1[0-2])(?:[-/.](?P<day>\d\d?))?",
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)(?:[-/.](?P<day>\d\d?))?",
     rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}",
     rf"(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]{_YEAR}",
-    rf"{_DAY}[ /-]?{_MONTH}[ ,/-]*{_YEAR}",
-    rf"{_MONTH}[ /-]*(?:{_DAY}[ ,/-]+)?(?P<year>\d{{4}})",
+    rf"{_DAY}[ -]?{_MONTH}[ ,-]*{_YEAR}",
+    rf"{_MONTH}[ -]*(?:{_DAY}[ ,]+)?(?P<year>\d{{4}})",
 ]
-_CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:\.\d+)?)(?:,\d+)?)? ?(?P<half>[ap]m)?"
+_CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
 _ZONE = r"(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_VAGUE = rf"{_MONTH}[ /-]*(?:{_DAY}[ ,/-]+)?\d\d|{_CLOCK} ?{_ZONE}"  # Such as Jan-24, which is no one instant.
-DATE_OR_TIME = re.sub(r"\?P<\w+>", "", rf"{_WEEKDAY}({'|'.join(_DATES)})([t ,]+{_CLOCK} ?{_ZONE})?|{_VAGUE}")
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 

@@ -9,7 +9,6 @@ import pyarrow as pa
 from sparkridge.errors import SparkRidgeError, option, require
 from sparkridge.options import Options
 from sparkridge.readers import numerals
-from sparkridge.readers.instants import DATE_OR_TIME
 from sparkridge.readers.levels import MISSING_LEVEL, Category, LevelCounts, in_order, value_of
 from sparkridge.readers.roles import find, select
 from sparkridge.readers.table import Layout, listed
@@ -19,9 +18,15 @@ from sparkridge.runtime.survey import count_levels
 FEW_LEVELS = 20
 _DIGITS = r"[+\-\x{2212}]?\s?\.?\d([\d.,'\s\x{a0}\x{202f}]*\d)?(e[+-]?\d+)?"
 _MONEY = r"\p{Sc}|[a-z]{1,2}\$|usd|eur|gbp|chf|jpy|cad|aud|inr|cny|kr\.?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s?([ap]m)?\s?(z|utc|[+-]\d\d(:?\d\d)?)?"
+_ORDINAL = r"\d\d?(st|nd|rd|th|\.)?"
+# Looser than readers/instants.py, which reads a date: here it is enough that a cell looks like one.
+_NAMED_DAY = rf"({_ORDINAL}[ /-]?)?{_MONTH}[ ,/-]*({_ORDINAL}[ ,/-]+)?\d{{2,4}}"
+_DAY = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d{{4}}-\d\d|{_NAMED_DAY}"
 # What a column that isn't meant as a category holds instead.
 _NOT_LEVELS = {
-    "dates": DATE_OR_TIME,
+    "dates": rf"([a-z]{{3,9}},? )?({_DAY})([t ,]+{_TIME})?|{_TIME}",
     "numbers or amounts": rf"[(+\-]?({_MONEY})?\s?{_DIGITS}\s?({_MONEY}|%)?[)\-]?",
 }
 _WITH_UNIT = rf"({_MONEY})?\s?{_DIGITS}\s?[^\d\s]{{1,10}}\d?"  # A few such as "36 months" are levels.

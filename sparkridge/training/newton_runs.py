@@ -98,8 +98,7 @@ class _Passes:
         grams: list[Matrix] = []
 
         def sums_at(candidates: Candidates) -> LossSums:
-            wanted = {i: own.view.rows for i, own in measured.items()}
-            sums = self.engine.sums_with_curvature(candidates, wanted)
+            sums = self.engine.sums(candidates, self.engine.loss, {i: own.view.rows for i, own in measured.items()})
             grams.extend(sums.grams)
             return sums
 
