@@ -4,8 +4,7 @@ python -m benchmarks.sweep [TABLE | LOSS ...]
 """
 
 import multiprocessing
-import os
-import signal
+import resource
 import sys
 import warnings
 from collections.abc import Callable
@@ -21,7 +20,7 @@ from benchmarks.tables import TABLES, labels_for
 
 LOSSES = ("squared", "logistic", "poisson", "gamma", "tweedie")
 PATIENCE = 2  # A peer is given up once it has taken so many times as long as ours without reaching our objective.
-WARMING_SECONDS = 0.5
+WARMING_SECONDS, MEMORY_BYTES = 0.5, 10 * 2**30
 GAP = 1e-4  # A peer whose objective is this far above ours, relatively, stopped too early to count.
 
 
@@ -30,7 +29,7 @@ def _within(seconds: float | None, action: Callable[[], Any]) -> tuple[float, An
     receiver, sender = multiprocessing.Pipe(duplex=False)
 
     def run() -> None:
-        os.setsid()
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
         with warnings.catch_warnings(action="ignore"), parallel_config("threading"):
             sender.send(timed(action))
             sender.send(best_time(action))
@@ -42,7 +41,7 @@ def _within(seconds: float | None, action: Callable[[], Any]) -> tuple[float, An
         first = receiver.recv() if receiver.poll(seconds) else None
         return receiver.recv() if first and first[0] < 1.5 else first
     finally:
-        os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
         process.join()
 
 
