@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import threadpoolctl
-from helpers import assert_model, assert_same, csv_text, libsvm_text, peak_bytes, ridge, write
+from helpers import assert_model, assert_same, csv_text, libsvm_text, peak_bytes, ridge, run_python, write
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -152,6 +152,16 @@ def test_the_summary_keeps_to_its_stated_memory(groups):
 def test_feature_names_are_made_once_and_in_linear_time():
     model = fit((np.random.default_rng(0).normal(size=(5, 400)), np.arange(5)), reg_param=1, quadratic=True)
     assert model.feature_names is model.feature_names and model.feature_names[-2] == "features[398] * features[399]"
+
+
+def test_the_users_limit_on_blas_is_never_raised():
+    program = """
+import numpy, threadpoolctl
+from sparkridge.runtime.threads import blas_threads
+with blas_threads(2):
+    print({library["num_threads"] for library in threadpoolctl.threadpool_info()})
+"""
+    assert run_python("-c", program, environment={"OMP_NUM_THREADS": "1"}).stdout == "{1}\n"
 
 
 def test_overlapping_fits_restore_blas():

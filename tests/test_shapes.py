@@ -105,3 +105,20 @@ def test_blocks_of_one_fold_give_the_held_out_losses(weighted):
             predictions[held] = peer.fit(x[~held], t[~held], weights[~held]).predict_proba(x[held])[:, 1]
         assert found == pytest.approx(log_loss(t, predictions, sample_weight=weights), rel=1e-6)
     assert model.report["validation"]["log_loss"] == pytest.approx(min(model.report["selection"]["losses"]))
+
+
+@pytest.mark.parametrize("with_levels", [False, True])
+@pytest.mark.parametrize("store", range(5))
+def test_a_column_that_only_one_fold_uses(store, with_levels):
+    (x, t), stores = wide(400, 4), np.arange(400) // 80
+    x[:, 3] = (stores == store) * (x[:, 3] + 9)
+    table = pd.DataFrame(x).assign(store=stores, label=t + x[:, 3])
+    table = table.assign(kind=pd.Categorical(np.arange(400) % 3)) if with_levels else table
+    summary, block = (fit(table, group="store", reg_param=[1, 0.01], engine=one) for one in ("summary", "block"))
+    np.testing.assert_allclose(summary.report["selection"]["losses"], block.report["selection"]["losses"], rtol=1e-4)
+
+
+def test_the_closed_form_takes_a_wide_file_whose_rows_are_not_yet_counted(tmp_path):
+    x, t = wide(6, 13_000)
+    model = fit(write(tmp_path / "wide.csv", csv_text(x, t)), reg_param=1, solver="closed")
+    assert_same(model, fit((x, t), reg_param=1), 1e-7)

@@ -120,6 +120,17 @@ def test_small_blocks_come_to_the_driver(spark, table, problem, monkeypatch):
     assert len(jobs) == 2 < model.report["passes"]
 
 
+@pytest.mark.parametrize("options", [{"reg_param": [0.1, 0.001]}, {"reg_param": 0.1, "solver": "divide"}])
+def test_the_driver_and_the_executors_agree(spark, table, monkeypatch, options):
+    table = table.assign(label=1.0 * (table.label > table.label.median()), kind=list("xyz") * 100)
+    frame = spark.createDataFrame(table).repartition(3).cache()
+    on_executors = fit(frame, loss="logistic", **options)
+    monkeypatch.setattr("sparkridge.runtime.spark_blocks.DRIVER_BYTES", 2**26)
+    on_driver = fit(frame, loss="logistic", **options)
+    assert_same(on_driver, on_executors, 1e-7)
+    assert on_driver.report["partitions"] == on_executors.report["partitions"]
+
+
 def test_large_results_are_never_collected_whole(sc, problem, monkeypatch):
     def task(blocks):
         return np.arange(2.0**21) * sum(map(len, blocks))

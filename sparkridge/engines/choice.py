@@ -25,22 +25,24 @@ from sparkridge.runtime.threads import CORES, blas_threads
 
 # A square matrix of the columns costs width^2 multiply-adds a row. An iterative fit costs this many for each entry.
 PASSES_COST_PER_ENTRY = 4000
-ALWAYS_NARROW = 512
+ALWAYS_NARROW = 512  # Up to this width the summary pays, however sparse the rows.
+# An iterative solver's matrix pays up to the first width however sparse the rows, and to the second however few.
+ANY_SPARSITY_WIDTH, ANY_ROWS_WIDTH = 1024, 256
 # On narrower matrices, BLAS's threads can spend longer waiting for each other than they save.
 THREADED_WIDTH = 2048
 MAX_SHORT_LEVELS = 1000  # Beside a short factor, the counts of their pairs still fill a square.
 
 
-def _summary_rows(needs: Needs, rows: int | None, numeric: int, width: int) -> float:
+def _most_rows(needs: Needs, rows: int | None, numeric: int, width: int) -> float:
     """The most rows that a factor has, where it need never be made square."""
     return rows if rows and needs.takes_short_factors and width - numeric <= MAX_SHORT_LEVELS else np.inf
 
 
-def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float, rows: float) -> bool:
+def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float, most_rows: float) -> bool:
     if choice != "auto":
         return choice == "summary"
-    side = int(min(width, rows))
-    fits = side <= MAX_MATRIX_WIDTH and summary_bytes(needs.views, width, rows) <= WORKING_BYTES
+    side = int(min(width, most_rows))
+    fits = side <= MAX_MATRIX_WIDTH and summary_bytes(needs.views, width, most_rows) <= WORKING_BYTES
     pays = needs.unpenalized or width <= ALWAYS_NARROW or width * side <= PASSES_COST_PER_ENTRY * entries_per_row
     return needs.loss.quadratic and fits and pays
 
@@ -49,16 +51,16 @@ def _affords_matrix(needs: Needs, width: int, entries_per_row: float, rows: int)
     """For an iterative solver. Beside few rows, factoring it would cost more than many passes do."""
     if needs.unpenalized:
         return width <= MAX_MATRIX_WIDTH
-    is_cheap = width <= 2 * ALWAYS_NARROW or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
-    return is_cheap and width <= min(MAX_MATRIX_WIDTH, max(rows // 2, ALWAYS_NARROW // 2))
+    is_cheap = width <= ANY_SPARSITY_WIDTH or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
+    return is_cheap and width <= min(MAX_MATRIX_WIDTH, max(rows // 2, ANY_ROWS_WIDTH))
 
 
 @contextmanager
 def _summary_engine(
-    source: Source, needs: Needs, layout: Layout, active: Mask, numeric: int, rows: float, name: str
+    source: Source, needs: Needs, layout: Layout, active: Mask, numeric: int, most_rows: float, name: str
 ) -> Iterator[Engine]:
-    with blas_threads(1 if min(active.sum(), rows) <= THREADED_WIDTH else CORES):
-        yield SummaryEngine.read(source, needs, layout, active, numeric, rows, name)
+    with blas_threads(1 if min(active.sum(), most_rows) <= THREADED_WIDTH else CORES):
+        yield SummaryEngine.read(source, needs, layout, active, numeric, most_rows, name)
 
 
 @contextmanager
@@ -67,12 +69,13 @@ def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterato
     if layout.width is not None:
         numeric, width = needs.maps[0].width(layout.width), layout.design_width(needs.maps[0])
         check_width(width, name)
-        # Sparse data is stored and counted first, since only the columns in use matter.
-        is_known = width <= ALWAYS_NARROW or not layout.sparse
-        rows = _summary_rows(needs, known_rows(dataset.table.splits), numeric, width)
-        if is_known and _takes_summary(choice, needs, width, numeric + len(layout.categorical), rows):
+        # Wide data is stored and counted first if it may have few columns in use, or few rows.
+        count = known_rows(dataset.table.splits)
+        is_known = width <= (ALWAYS_NARROW if layout.sparse else MAX_MATRIX_WIDTH if count is None else np.inf)
+        most_rows = _most_rows(needs, count, numeric, width)
+        if is_known and _takes_summary(choice, needs, width, numeric + len(layout.categorical), most_rows):
             source, active = Source(dataset, partial(mapped_blocks, needs)), np.ones(width, bool)
-            with _summary_engine(source, needs, layout, active, numeric, rows, name) as summary:
+            with _summary_engine(source, needs, layout, active, numeric, most_rows, name) as summary:
                 yield summary
             return
 
@@ -83,9 +86,9 @@ def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterato
         layout, active, used = _settle_columns(layout, needs, found.pop("used").mask(), name)
         numeric, width = int(active[: needs.maps[0].width(layout.width or 0)].sum()), int(active.sum())
         source = Source(blocks, partial(widened, used, numeric, width))
-        rows = _summary_rows(needs, tally.rows, numeric, width)
-        if _takes_summary(choice, needs, width, entries_per_row, rows):
-            with _summary_engine(source, needs, layout, active, numeric, rows, name) as summary:
+        most_rows = _most_rows(needs, tally.rows, numeric, width)
+        if _takes_summary(choice, needs, width, entries_per_row, most_rows):
+            with _summary_engine(source, needs, layout, active, numeric, most_rows, name) as summary:
                 yield summary
             return
         affords, origin = _affords_matrix(needs, width, entries_per_row, tally.rows), np.zeros(width + 1)

@@ -1,4 +1,4 @@
-"""The summary engine: one pass merges triangular factors, and everything after it runs on the driver."""
+"""The summary engine: one pass merges factors, and everything after it runs on the driver."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -12,13 +12,13 @@ from sparkridge.engines.engine import Engine, Needs, Source, require_finite, req
 from sparkridge.errors import option, require
 from sparkridge.numerics.compact import Mapped
 from sparkridge.numerics.design import Matrix
-from sparkridge.numerics.factors import smallest_factor
+from sparkridge.numerics.factors import moved, smallest_factor
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import merge_dicts
 from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.subsets import Mask
 from sparkridge.numerics.summary import Summarizer, Summary
-from sparkridge.numerics.sums import Candidates, LossSums, Moments, View, askers_of
+from sparkridge.numerics.sums import Candidates, LossSums, Moments, View
 from sparkridge.numerics.tally import Tally
 from sparkridge.optimize.driver import Vector
 from sparkridge.readers.table import Layout
@@ -32,10 +32,10 @@ def groups_of(views: Iterable[View]) -> list[View]:
     return list(dict.fromkeys(View(group, view.feature_map) for view in views for group in view.rows.groups()))
 
 
-def summary_bytes(views: Iterable[View], width: int, rows: float = np.inf) -> float:
+def summary_bytes(views: Iterable[View], width: int, most_rows: float = np.inf) -> float:
     """A process's peak: for each group a buffer, a product and a result, and a few matrices to work in."""
     groups = len(groups_of(views))
-    return 8 * (width + 2) * min((width + 2) * (5 * groups + 5), rows * (groups + 8))
+    return 8 * (width + 2) * min((width + 2) * (5 * groups + 5), most_rows * (2 * groups + 7))
 
 
 def _summarize(groups: list[View], start: Callable[[], Summarizer], blocks: Iterable[Mapped]) -> dict[Any, Any]:
@@ -52,14 +52,14 @@ def _summarize(groups: list[View], start: Callable[[], Summarizer], blocks: Iter
 
 
 def _summaries(
-    source: Source, views: Sequence[View], numeric: int, width: int, rows: float, taken_off: Any = None
+    source: Source, views: Sequence[View], numeric: int, width: int, most_rows: float, taken_off: Any = None
 ) -> dict[Any, Any]:
     groups = groups_of(views)
     task = partial(_summarize, groups, partial(Summarizer, numeric, width - numeric, taken_off))
-    return source.aggregate(task, merge_dicts, int(8 * (width + 2) * min((width + 2) * len(groups), rows)))
+    return source.aggregate(task, merge_dicts, int(8 * (width + 2) * min((width + 2) * len(groups), most_rows)))
 
 
-class _Whole(NamedTuple):
+class _Prepared(NamedTuple):
     factor: Matrix  # Of a view's [1, (X t) - origin]. It is zero if the view is empty.
     moments: Moments
     lost_digits: bool
@@ -70,33 +70,34 @@ class SummaryEngine(Engine):
     name, takes_passes = "summary", False
     summaries: dict[View, Summary]
     _level_effects: Matrix | None = None  # Taken off the rows, if categories explain a column almost wholly.
-    _runs: dict[tuple[View, ...], Summary] = field(default_factory=dict)
-    _wholes: dict[View, _Whole] = field(default_factory=dict)
+    _spans: dict[tuple[View, ...], Summary] = field(default_factory=dict)
+    _prepared_views: dict[View, _Prepared] = field(default_factory=dict)
 
     @classmethod
     def read(
-        cls, source: Source, needs: Needs, layout: Layout, active: Mask, numeric: int, rows: float, name: str
+        cls, source: Source, needs: Needs, layout: Layout, active: Mask, numeric: int, most_rows: float, name: str
     ) -> "SummaryEngine":
-        """`rows` is infinite unless short factors will do."""
+        """`most_rows` is that of a factor: infinite unless short factors will do."""
         width = int(active.sum())
-        size = summary_bytes(needs.views, width, rows)
+        size = summary_bytes(needs.views, width, most_rows)
         require(
             size <= MAX_SUMMARY_BYTES,
             f"the closed form needs {size / 2**30:,.1f} GB of factors for {width:,} features; the limit is "
             f"{MAX_SUMMARY_BYTES >> 30} GB. Leave {option('solver')} and {option('engine')} on auto",
         )
-        summaries = _summaries(source, needs.views, numeric, width, rows)
+        summaries = _summaries(source, needs.views, numeric, width, most_rows)
         tally = summaries.pop(TALLY)
         require_rows(tally, name)
         with np.errstate(over="ignore"):
             squares = [np.linalg.norm(one.factor) ** 2 + one.origin @ one.origin for one in summaries.values()]
         require_finite(np.array(squares), name)
-        origin = np.insert(summaries[min(summaries, key=repr)].origin, -1, np.zeros(width - numeric))
+        origin = summaries[min(summaries, key=repr)].whole_origin
         engine = cls(
             layout, needs.loss, tally, active, numeric, origin, source._replace(origin=origin), True, summaries
         )
         if engine._prepared(final := needs.training[0]).lost_digits and (merged := engine._merged(final)):
-            engine = replace(engine, summaries={}, _level_effects=merged.level_effects(), _runs={}, _wholes={})
+            effects = merged.moved_to(engine._numeric_origin).level_effects()
+            engine = replace(engine, summaries={}, _level_effects=effects, _spans={}, _prepared_views={})
             engine.add_views(needs.views)
         return engine
 
@@ -115,29 +116,31 @@ class SummaryEngine(Engine):
         return self._sum_of(groups) if groups else None
 
     def _sum_of(self, groups: tuple[View, ...]) -> Summary:
-        """A training set is the groups before a fold and those after it, and each such run extends another."""
+        """A training set is the groups before a fold and those after it, and each such span extends another."""
         if len(groups) == 1:
-            return self.summaries[groups[0]].moved_to(self._numeric_origin)
-        if groups in self._runs:
-            return self._runs[groups]
+            return self.summaries[groups[0]]
+        if groups in self._spans:
+            return self._spans[groups]
         gaps = np.flatnonzero(np.diff([group.rows.members[0] for group in groups]) != 1).tolist()
         cut = gaps[0] + 1 if gaps else 1 if groups[0].rows.members[0] else -1
         total = self._sum_of(groups[:cut]) + self._sum_of(groups[cut:])
         if not gaps:
-            self._runs[groups] = total
+            self._spans[groups] = total
         return total
 
-    def _prepared(self, view: View) -> _Whole:
-        if view not in self._wholes:
+    def _prepared(self, view: View) -> _Prepared:
+        if view not in self._prepared_views:
             factor, lost_digits = np.zeros((1, self.width + 2)), False
             if merged := self._merged(view):
+                # The origin moves last, so that a column which is constant in this view stays exactly so.
                 factor, lost_digits = merged.whole_factor(self._level_effects)
+                factor = moved(factor, merged.whole_origin - self.origin)
             moments = _moments(factor)
             if len(constant := np.flatnonzero(self.is_constant(moments) & (moments.variance > 0))):
                 factor = factor.copy()
                 factor[1:, 1 + constant] = moments.variance[constant] = 0
-            self._wholes[view] = _Whole(factor, moments, lost_digits)
-        return self._wholes[view]
+            self._prepared_views[view] = _Prepared(factor, moments, lost_digits)
+        return self._prepared_views[view]
 
     def _whole_factor(self, view: View) -> Matrix:
         return self._prepared(view).factor
@@ -155,8 +158,10 @@ class SummaryEngine(Engine):
 
     def sums(self, candidates: Candidates, loss: Loss) -> LossSums:
         """The factor is itself a small block, whose first column stands for the ones."""
-        sums = LossSums.zeros(candidates)
-        for view, mine in askers_of(candidates.views).items():
+        sums, askers = LossSums.zeros(candidates), defaultdict(list)
+        for i, view in enumerate(candidates.views):
+            askers[view].append(i)
+        for view, mine in askers.items():
             factor = self._whole_factor(view)
             ones, x, t = factor[:, 0], factor[:, 1:-1], factor[:, -1]
             value, slope = loss.value_and_slope(candidates.w[mine] @ x.T + np.outer(candidates.b[mine], ones), t)

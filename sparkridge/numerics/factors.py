@@ -68,6 +68,14 @@ def joined_factor(factors: Sequence[Matrix]) -> Matrix:
     return stack_factor(joined, np.vstack(short)) if short else joined
 
 
+def moved(factor: Matrix, shift: Vector) -> Matrix:
+    """The factor of [1, Z + shift], from that of [1 Z]."""
+    if shift.any():
+        factor = factor.copy(order="K")
+        factor[0, 1:] += factor[0, 0] * shift
+    return factor
+
+
 def unit_columns(factor: Matrix, keep_last: bool = False) -> tuple[Matrix, Indices, Vector]:
     """The square factor of the columns that aren't zero, each of length 1, with their numbers and their lengths."""
     width = factor.shape[1] - keep_last

@@ -1,4 +1,4 @@
-"""The summary of some rows: all that squared loss needs of them, in a size that doesn't depend on their number."""
+"""The summary of some rows: all that squared loss needs of them, in no more than a square matrix of the columns."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.design import Matrix, dense
-from sparkridge.numerics.factors import joined_factor, smallest_factor, solve_gram, stack_factor, with_indicators
+from sparkridge.numerics.factors import joined_factor, moved, smallest_factor, solve_gram, stack_factor, with_indicators
 from sparkridge.numerics.subsets import Indices, Mask
 from sparkridge.optimize.driver import Vector
 
@@ -33,18 +33,21 @@ class Summary:
     def moved_to(self, origin: Vector) -> "Summary":
         if not (shift := self.origin - origin).any():
             return self
-        factor, cross = self.factor.copy(order="K"), self.cross.copy()
-        factor[0, 1:] += factor[0, 0] * shift
-        cross[:, 1:] += cross[:, :1] * shift
-        return Summary(origin, factor, cross, self.pairs)
+        cross = self.cross + np.outer(self.cross[:, 0], np.append(0, shift))
+        return Summary(origin, moved(self.factor, shift), cross, self.pairs)
 
     def __add__(self, other: "Summary") -> "Summary":
         other = other.moved_to(self.origin)
         factor = joined_factor([self.factor, other.factor])
         return Summary(self.origin, factor, self.cross + other.cross, self.pairs + other.pairs)
 
+    @property
+    def whole_origin(self) -> Vector:
+        """Of [X C t]."""
+        return np.insert(self.origin, -1, np.zeros(len(self.pairs)))
+
     def whole_factor(self, level_effects: Matrix | None = None) -> tuple[Matrix, bool]:
-        """R of [1 X C t], and whether it lost digits that taking `level_effects` off the rows would have kept.
+        """R of [1 X C t], from `whole_origin`, and whether it lost digits that taking off `level_effects` would keep.
 
         Without its first row and column, it is the factor of the centred data.
         """

@@ -1,6 +1,5 @@
 """Sums over rows. Each kind is computed block by block and merged with `+`."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -86,13 +85,6 @@ def view_weights(block: Compact, views: Sequence[View]) -> tuple[list[int], Matr
     """Which views the block belongs to, and a column of row weights for each of those."""
     mine = views_of(block, views)
     return mine, block.weights_within([views[i].rows for i in mine])
-
-
-def askers_of(views: Sequence[View]) -> dict[View, list[int]]:
-    askers = defaultdict(list)
-    for i, view in enumerate(views):
-        askers[view].append(i)
-    return askers
 
 
 def _coefficients_for(block: Compact, candidates: Candidates, chosen: Sequence[int]) -> Matrix:

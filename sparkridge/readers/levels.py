@@ -71,7 +71,7 @@ def value_of(level: str) -> Any:
     return text
 
 
-def in_order(levels: Any) -> tuple[str, ...]:
+def sorted_levels(levels: Any) -> tuple[str, ...]:
     """Sorted as text, or by value if they are all numbers."""
     present = sorted(level for level in levels if level != MISSING_LEVEL)
     if all(_NUMBER.fullmatch(level) or _COMMA_NUMBER.fullmatch(level) for level in present):

@@ -18,7 +18,7 @@ from sparkridge.runtime.block_files import read_blocks, write_blocks
 from sparkridge.runtime.cluster import Cluster, Outcome, PartitionFunction, Parts, quietly
 from sparkridge.runtime.dataset import Blocks, Merge, Prepare, T, Task
 from sparkridge.runtime.progress import Progress
-from sparkridge.runtime.threads import in_order
+from sparkridge.runtime.threads import map_on_threads
 
 # Up to this size, a pass takes the driver less time than starting a job does, so it fetches the blocks.
 DRIVER_BYTES = 2**26
@@ -54,7 +54,7 @@ class _Stored:
             return self._on_executors(task, merge, result_bytes)
         self.fetched = self.fetched or self._on_executors(lambda blocks: [list(blocks)], operator.add, 0)
         shares = self.fetched if self.size > DRIVER_BYTES / 16 else [list(chain(*self.fetched))]
-        return reduce(merge, in_order(lambda blocks: task(iter(blocks)), shares, result_bytes=result_bytes))
+        return reduce(merge, map_on_threads(lambda blocks: task(iter(blocks)), shares, result_bytes=result_bytes))
 
     def _on_executors(self, task: Task[T], merge: Merge[T], result_bytes: int) -> T:
         key, slots, join = self.key, self.cluster.slots, partial(_join, merge)

@@ -59,6 +59,7 @@ def blas_threads(count: int) -> Iterator[None]:
             if min(_limits, default=None) != before:
                 short_lived.submit(_apply_limits).result()
 
+    count = min([count, *(one["num_threads"] for one in _libraries().select(user_api="blas").info())])
     change(_limits.append)
     try:
         yield
@@ -66,10 +67,10 @@ def blas_threads(count: int) -> Iterator[None]:
         change(_limits.remove)
 
 
-def in_order(
+def map_on_threads(
     function: Callable[[Any], T], items: Sequence[Any], stop: threading.Event | None = None, result_bytes: int = 0
 ) -> Iterator[T]:
-    """Map on threads, a wave at a time. `stop` is set when the results are no longer wanted."""
+    """In order, a wave at a time. `stop` is set when the results are no longer wanted."""
     workers = min(max(WORKING_BYTES // (8 * result_bytes + 1), 1), CORES)  # A task works in a few times its result.
     if len(items) == 1 or workers == 1:
         yield from map(function, items)
@@ -88,7 +89,7 @@ class ThreadDataset(Dataset):
 
     @cached_property
     def shares(self) -> list[Share]:
-        count = (lambda shares: list(in_order(rows_in, shares))) if self.numbered else None
+        count = (lambda shares: list(map_on_threads(rows_in, shares))) if self.numbered else None
         return plan_shares(self.table.splits, CORES, count)
 
     def each_share(
@@ -109,7 +110,7 @@ class ThreadDataset(Dataset):
         def run(index: int) -> T:
             return task(watched(blocks_of(index, watched(self.shares[index].blocks(self.layout)))))
 
-        return in_order(run, range(len(self.shares)), stop, result_bytes)
+        return map_on_threads(run, range(len(self.shares)), stop, result_bytes)
 
     def aggregate(self, task: Task[T], merge: Merge[T] = operator.add, result_bytes: int = 0) -> T:
         return reduce(merge, self.each_share(task, lambda _, blocks: blocks, result_bytes))

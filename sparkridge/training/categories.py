@@ -9,7 +9,7 @@ import pyarrow as pa
 from sparkridge.errors import SparkRidgeError, option, require
 from sparkridge.options import Options
 from sparkridge.readers import numerals
-from sparkridge.readers.levels import MISSING_LEVEL, Category, LevelCounts, in_order, value_of
+from sparkridge.readers.levels import MISSING_LEVEL, Category, LevelCounts, sorted_levels, value_of
 from sparkridge.readers.roles import find, select
 from sparkridge.readers.table import Layout, listed
 from sparkridge.runtime.dataset import Dataset
@@ -54,7 +54,7 @@ def with_levels(dataset: Dataset, options: Options) -> Layout:
         )
     named = {name for name in counted if options.hash_bits is None and not counts[name].thinning}
     categories = tuple(
-        Category(name, in_order(counts[name].counts) if name in named else None) for name in layout.categorical
+        Category(name, sorted_levels(counts[name].counts) if name in named else None) for name in layout.categorical
     )
     classes = _classes(counts[label.name], label.name, table.name, options) if has_classes else None
     return replace(layout, categories=categories, classes=classes)
@@ -81,8 +81,8 @@ def _why_not_a_category(found: LevelCounts) -> str | None:
 
 def _classes(found: LevelCounts, label: str, table: str, options: Options) -> Category | None:
     """None for labels that need no names: 0 and 1, -1 and 1, or false and true."""
-    by_value = {value_of(level): level for level in in_order(found.counts)[::-1] if level != MISSING_LEVEL}
-    levels = in_order(list(by_value.values()))
+    by_value = {value_of(level): level for level in sorted_levels(found.counts)[::-1] if level != MISSING_LEVEL}
+    levels = sorted_levels(list(by_value.values()))
     words = [
         level
         for level, is_gap in zip(levels, numerals.are_gaps(pa.array(levels, pa.string())), strict=True)

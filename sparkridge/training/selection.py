@@ -21,7 +21,7 @@ MAX_GRID = 41
 SELECTION_TOLERANCE = 1e-5
 LAMBDAS_AT_ONCE, PATH_GROUP = 4, 10  # In passes, and on the summary with an L1 penalty.
 CLEARLY_WORSE, FLAT = 1.005, 1e-5
-NARROW = 256  # Up to this width, small lambdas are cheap enough to try them all.
+WHOLE_GRID_WIDTH = 256  # Up to this width, small lambdas are cheap enough to try them all.
 # A smaller lambda must win by more than rounding, or the choice would depend on how the rows were split.
 TIE = 1e-9
 
@@ -152,7 +152,7 @@ def _select(
                 stalled.append(reg_param)
             if not best.solutions or best.losses[reg_param] < best.losses[best.reg_param] * (1 - TIE):
                 best.reg_param, best.solutions = reg_param, solutions
-        may_end = engine.width > NARROW or (
+        may_end = engine.width > WHOLE_GRID_WIDTH or (
             engine.takes_passes and (options.l1_ratio or engine.width > engine.tally.rows)
         )
         if options.reg_param is None and (stalled or (may_end and _overfits(best.losses, baseline, problems[0]))):

@@ -18,7 +18,7 @@ from sparkridge.numerics.objective import Objective
 from sparkridge.optimize.driver import History, Run, Vector
 from sparkridge.optimize.methods import decaying_descent, line_search_lbfgs, linear_cg, scheduled_descent
 from sparkridge.options import Options
-from sparkridge.runtime.threads import in_order
+from sparkridge.runtime.threads import map_on_threads
 from sparkridge.training.local import average_local_runs
 from sparkridge.training.newton_runs import newton_runs
 from sparkridge.training.problem import Problem
@@ -121,7 +121,7 @@ def _on_summary(
     """Each problem on a thread of its own."""
     groups = [(problem, list(group)) for problem, group in groupby(jobs, key=lambda job: job.problem)]
     size = engine.factor(groups[0][0].view, True).nbytes  # type: ignore[union-attr]
-    each = partial(in_order, result_bytes=size) if size > THREAD_BYTES else map
+    each = partial(map_on_threads, result_bytes=size) if size > THREAD_BYTES else map
     return list(chain.from_iterable(each(lambda group: solver(*group, options), groups)))
 
 
