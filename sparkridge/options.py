@@ -49,7 +49,7 @@ def require_column(key: Any, name: str) -> None:
         isinstance(key, str | Integral) and not isinstance(key, bool),
         f"{option(name)} takes a column's name or position, not {key!r:.40}"
         + f"; for all text columns, give {ALL_TEXT!r}" * (name == "categorical")
-        + "; arrays go in as (X, y, weights)" * hasattr(key, "shape"),
+        + "; arrays go in as one tuple: fit((X, y)) or fit((X, y, weights))" * hasattr(key, "shape"),
     )
 
 

@@ -77,7 +77,7 @@ def test_label_spellings_agree(tmp_path):
         ([1, 1, 1, 1], "only one class"),
         ([0, 1, 2, 1], "labels '0', '1', '2'.*two classes"),
         ([0, 1, -1, 1], "labels '-1', '0', '1'"),
-        ([0, 0, 0, 1], "too few rows"),
+        ([0, 0, 0, 1], "only one class: the other labels are too rare"),
     ],
 )
 def test_bad_labels(labels, message):

@@ -7,7 +7,7 @@ from helpers import assert_model, assert_same, csv_text, peak_bytes, ridge, writ
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
-from sklearn.linear_model import Lasso, LogisticRegression
+from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor
 from sklearn.metrics import log_loss
 
 from sparkridge import fit
@@ -122,3 +122,26 @@ def test_the_closed_form_takes_a_wide_file_whose_rows_are_not_yet_counted(tmp_pa
     x, t = wide(6, 13_000)
     model = fit(write(tmp_path / "wide.csv", csv_text(x, t)), reg_param=1, solver="closed")
     assert_same(model, fit((x, t), reg_param=1), 1e-7)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_lasso_path_reaches_flags_beside_a_rare_large_amount(loss):
+    random = np.random.default_rng(0)
+    x = (random.random((3000, 11)) < 0.08) * np.append(np.ones(10), 0)
+    x[:240, -1] = random.gamma(4, 1e6, 240)
+    margin = x @ np.append(np.resize([2, -2], 10), 5e-7) + random.logistic(size=3000)
+    data = x, margin if loss == "squared" else margin > 0
+    default, scaled = (fit(data, loss=loss, l1_ratio=1, standardize=one).report for one in (None, True))
+    assert default["nonzero"] == 11
+    assert min(default["selection"]["losses"]) == pytest.approx(min(scaled["selection"]["losses"]), rel=1e-3)
+
+
+def test_correlated_wide_columns_go_over_to_newtons_method():
+    random = np.random.default_rng(0)
+    bumps = np.exp(-100 * (np.linspace(0, 1, 300) - random.random((30, 1))) ** 2)
+    x = random.normal(size=(120, 30)) @ bumps
+    t = random.poisson(np.exp(3 + x[:, 60] / x[:, 60].std()))
+    model = fit((x, t), loss="poisson", reg_param=1e-3, standardize=False)
+    peer = PoissonRegressor(alpha=1e-3, solver="newton-cholesky", tol=1e-12).fit(x, t)
+    assert model.report["solver"] == "newton" and model.report["passes"] < 100
+    assert_model(model, peer.coef_, peer.intercept_, 1e-6)

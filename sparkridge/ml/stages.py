@@ -102,18 +102,16 @@ class _Ridge(Estimator[Any], DefaultParamsReadable[Any], DefaultParamsWritable):
             require(is_honoured, f"{type(self).__name__} can't honour {name}={value!r:.60}; use Spark ML's own class")
         require(0 <= first.getElasticNetParam() <= 1, "elasticNetParam must be from 0 to 1")
         require(min(reg_params) >= 0, "regParam must be at least 0")
-        sources = {
-            "features": first.getFeaturesCol(),
-            "label": first.getLabelCol(),
-            "weight": first._value("weightCol"),
-        }
+        label = first.getLabelCol()
+        sources = {"featuresCol": first.getFeaturesCol(), label: label, "weightCol": first._value("weightCol")}
         options = Options(
+            label=label,
             reg_param=min(reg_params),
             intercept=first.getFitIntercept(),
             standardize=first.getStandardization(),
             loss=self._loss,
             l1_ratio=first.getElasticNetParam(),
-            weight="weight" if sources["weight"] else None,
+            weight="weightCol" if sources["weightCol"] else None,
             progress=False,
             **first._limits(),
         )

@@ -55,7 +55,7 @@ def automatic_grid(problem: Problem) -> list[float]:
     """Half decades, from where the penalty flattens every feature down to where it touches none."""
     curvatures = _curvatures(problem)
     if problem.l1_ratio and problem.zeroing_lambda:
-        return _path(problem, float(curvatures.min()))
+        return _path(problem, curvatures)
     top, bottom = round(np.log10(curvatures.max())) + 3, round(np.log10(curvatures.min())) - 8
     powers = np.linspace(top, bottom, min(2 * (top - bottom) + 1, MAX_GRID)).tolist()
     if not problem.engine.takes_passes:  # Nearly collinear features can need less still, here for free.
@@ -63,11 +63,12 @@ def automatic_grid(problem: Problem) -> list[float]:
     return [rounded(10.0**power) for power in powers]
 
 
-def _path(problem: Problem, least_curvature: float) -> list[float]:
+def _path(problem: Problem, curvatures: Vector) -> list[float]:
     """From the lambda that zeroes every coefficient, down to where neither part of the penalty holds any back."""
     share, digit = problem.l1_ratio, 10.0 ** (np.floor(np.log10(problem.zeroing_lambda)) - 7)
     top = float(f"{problem.zeroing_lambda + digit:.8g}")  # Rounded up, so that every route has the same.
-    bottom = min(1e-6 * top * share, 1e-6 * least_curvature / (1 - share) if share < 1 else np.inf)
+    depth = min(1e-6, 1e-4 * np.sqrt(curvatures.min() / curvatures.max()))  # A column in small units enters late.
+    bottom = min(depth * top * share, 1e-6 * curvatures.min() / (1 - share) if share < 1 else np.inf)
     per_decade = 4 if problem.engine.takes_passes else 10
     count = min(round(per_decade * np.log10(top / bottom)), 10 * per_decade)
     return [top, *map(rounded, np.geomspace(top, bottom, count + 1)[1:].tolist())]
@@ -169,10 +170,14 @@ def _overfits(losses: dict[float, float], baseline: float, problem: Problem) -> 
 
     The curve can rise and fall again while lambda still flattens most features, or before anything is learned.
     """
-    clearly_worse = min(list(losses.values())[-2:]) > CLEARLY_WORSE * min(losses.values())
-    learned = min(losses.values()) * CLEARLY_WORSE < baseline
-    flattens = np.median(_curvatures(problem)) * (10 if learned else 0.01)
-    if problem.l1_ratio:  # A path also ends when it has gone flat, since a sparser model is then as good.
-        last = list(losses.values())[-LAMBDAS_AT_ONCE:]
-        clearly_worse |= learned and len(losses) > len(last) and np.ptp(last) < FLAT * min(last)
-    return bool(clearly_worse and min(losses) * (1 - problem.l1_ratio) < flattens)
+    best, last, curvatures = min(losses.values()), list(losses.values())[-LAMBDAS_AT_ONCE:], _curvatures(problem)
+    learned = best * CLEARLY_WORSE < baseline
+    if min(losses) * (1 - problem.l1_ratio) >= np.median(curvatures) * (10 if learned else 0.01):
+        return False
+    # The most by which a term that L1 still holds at 0 could lower the loss. It is large for a column in small units.
+    curvature = curvatures.min() if problem.engine.width <= WHOLE_GRID_WIDTH else np.median(curvatures)
+    gain = (min(losses) * problem.l1_ratio) ** 2 / (2 * curvature)
+    if min(last[-2:]) > CLEARLY_WORSE * best and gain <= (CLEARLY_WORSE - 1) * best:
+        return True
+    # A path also ends when it has gone flat, since a sparser model is then as good.
+    return bool(problem.l1_ratio and learned and len(losses) > len(last) and max(np.ptp(last), gain) < FLAT * best)

@@ -112,7 +112,7 @@ class Setup:
         require(self.trials, f"{self.dataset.table.name} has too few rows {advice}")
         require(
             all(self.can_train(trial.training) for trial in self.trials),
-            f"a fold has {self.engine.loss.no_baseline}: there are too few rows {advice}",
+            f"a fold has {self.engine.loss.no_baseline}: the other labels are too rare {advice}",
         )
         return [self.problem(trial.training, final) for trial in self.trials]
 

@@ -24,6 +24,7 @@ from sparkridge.training.newton_runs import newton_runs
 from sparkridge.training.problem import Problem
 
 EXACT_ITERATIONS, DESCENT_ITERATIONS, LOCAL_ROUNDS, LOCAL_STEPS = 2000, 100, 20, 10
+CELLS_PER_ITERATION = 2000  # Newton's method costs about an iteration of L-BFGS for so many of its Hessian's cells.
 THREAD_BYTES = 2**17  # On a smaller factor, a thread costs more than it saves.
 # About how many vectors a run keeps on the driver.
 VECTORS = {"closed": 1, "cd": 1, "cg": 12, "lbfgs": 32, "newton": 52, "gd": 8, "divide": 32, "local": 8}
@@ -69,6 +70,18 @@ def vectors_per_run(engine: Engine, name: str) -> int:
 def solve(jobs: Sequence[Job], options: Options) -> list[Solution]:
     engine = jobs[0].problem.engine
     name = solver_name(engine, options, max(job.reg_param for job in jobs))
+    allowed, as_costly = options.iterations or EXACT_ITERATIONS, engine.width**2 // CELLS_PER_ITERATION
+    if name != "lbfgs" or options.solver != "auto" or options.rank or as_costly >= allowed:
+        return _solve_by(name, engine, jobs, options)
+    solutions = _solve_by(name, engine, jobs, replace(options, iterations=as_costly))
+    if all(solution.converged for solution in solutions):
+        return solutions
+    engine.affords_matrix = True  # Correlated columns have already cost L-BFGS what Newton's method would.
+    jobs = [job._replace(start=solution) for job, solution in zip(jobs, solutions, strict=True)]
+    return solve(jobs, replace(options, iterations=allowed - as_costly))
+
+
+def _solve_by(name: str, engine: Engine, jobs: Sequence[Job], options: Options) -> list[Solution]:
     size = len(jobs) if name in ("closed", "cd") else engine.runs_at_once(vectors_per_run(engine, name))
     return [
         solution for i in range(0, len(jobs), size) for solution in _SOLVERS[name](engine, jobs[i : i + size], options)
