@@ -79,7 +79,7 @@ def _in_orthant(hessian: Matrix, gradient: Vector, signs: Vector, v: Vector) -> 
     v, free = v.copy(), np.arange(len(v))
     while len(free):
         start, slopes, own = v[free], gradient[free], hessian[np.ix_(free, free)] if len(free) < len(v) else hessian
-        step = -linalg.cho_solve((damped_root(own), False), slopes, check_finite=False)
+        step = -linalg.lapack.dpotrs(damped_root(own), slopes)[0]
         if not (crossing := (start + step) * signs[free] < 0).any():
             v[free] += step
             break

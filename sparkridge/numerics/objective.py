@@ -125,7 +125,7 @@ class Objective:
         if not penalty.reg_param * penalty.l1_ratio:
             return None
         weights = penalty.reg_param * penalty.l1_ratio * penalty.scale * np.asarray(coordinates.unit)
-        return np.pad(weights, (0, coordinates.size - len(weights)))
+        return np.append(weights, np.zeros(coordinates.size - len(weights)))
 
     def hessian(self, gram: Matrix) -> tuple[Matrix, Vector]:
         """`gram` is the mean of the products of [1 X] with itself, under the loss's curvature."""
