@@ -34,6 +34,7 @@ def test_a_column_that_turns_to_words_is_text(tmp_path, start, form):
     assert_is_text(frame if form == "frame" else tmp_path / "t")
 
 
+@pytest.mark.slow
 def test_a_spark_column_that_turns_to_words_is_text(spark):
     assert_is_text(spark.createDataFrame(late_words("7")))
 
@@ -178,6 +179,7 @@ def test_quoted_line_breaks_anywhere_in_a_file_that_is_cut(tmp_path_factory, not
 
 
 @pytest.mark.parametrize(("note", "cut"), [("plain", True), ("two\nlines" * 300, False)])
+@pytest.mark.slow
 def test_hadoop_cuts_a_large_file_unless_a_cut_is_inside_quotes(spark, tmp_path, problem, monkeypatch, note, cut):
     monkeypatch.setattr(hadoop, "SPLIT_BYTES", 5000)
     cuts, split = [], text.TextSplit.cut

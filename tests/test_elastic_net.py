@@ -100,6 +100,7 @@ def test_a_label_in_millions_is_not_left_shrunken():
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
+@pytest.mark.slow
 def test_wide_sparse_data(loss):
     random = np.random.default_rng(0)
     x = sparse.hstack(

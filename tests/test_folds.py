@@ -141,6 +141,7 @@ def test_refusals(cells, options, message):
 
 
 @pytest.mark.parametrize("key", [{"group": "shop", "drop": "day"}, {"time": "day"}])
+@pytest.mark.slow
 def test_every_route_has_the_same_folds(key, route, spark, tmp_path):
     frame, rows = days(), spark.createDataFrame(days()).repartition(3)
     frame.astype({"shop": float})[::-1].to_csv(tmp_path / "t.csv", index=False)

@@ -130,6 +130,7 @@ def test_a_category_hashes_alike_in_every_format(tmp_path, visits):
 
 
 @pytest.mark.parametrize("hashing", [[], ["--hash-bits", 18]])
+@pytest.mark.slow
 def test_criteo(reference, tmp_path, capsys, hashing):
     options = ["--drop", "Id", "--categorical", "C*", "--missing", "mean", "--loss", "logistic", "--json", *hashing]
     cli("fit", reference / "tables/criteo.csv", *options, "--out", tmp_path / "model", "--figure", tmp_path / "roc.png")

@@ -85,6 +85,7 @@ def test_the_solver_l_bfgs_has_its_own_scale(frame):
     assert_like(RidgeRegression(**params).fit(frame), LinearRegression(**params).fit(frame), 1e-6)
 
 
+@pytest.mark.slow
 def test_cross_validator_reads_each_fold_once(frame, monkeypatch):
     reads, read = [], SummaryEngine.read
     monkeypatch.setattr(SummaryEngine, "read", lambda *arguments: reads.append(None) or read(*arguments))

@@ -49,6 +49,7 @@ def test_on_spark(spark, on_route, name):
 
 
 @pytest.mark.parametrize("form", ["txt", "csv.gz", "csv.zst", "zip", "jsonl", "parquet", "orc"])
+@pytest.mark.slow
 def test_each_kind_of_bytes_through_hadoop(spark, on_route, form):
     if form == "csv.zst" and spark.version < "4.1":
         pytest.skip("this Spark unpacks zstd only with Hadoop's native library")
@@ -87,6 +88,7 @@ def test_a_uri_that_leads_nowhere(spark, tmp_path):
 
 @pytest.mark.parametrize("source", ["Hadoop URI", "DataFrame"])
 @pytest.mark.classic
+@pytest.mark.slow
 def test_a_task_rerun_after_the_cores_changed_reads_the_same_rows(
     spark, tmp_path, problem, monkeypatch, request, source
 ):

@@ -121,6 +121,7 @@ def test_small_blocks_come_to_the_driver(spark, table, problem, monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{"reg_param": [0.1, 0.001]}, {"reg_param": 0.1, "solver": "divide"}])
+@pytest.mark.slow
 def test_the_driver_and_the_executors_agree(spark, table, monkeypatch, options):
     table = table.assign(label=1.0 * (table.label > table.label.median()), kind=list("xyz") * 100)
     frame = spark.createDataFrame(table).repartition(3).cache()
@@ -208,6 +209,7 @@ def test_nothing_remains_after_an_error(sc, problem, leftovers):
     assert not leftovers()
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_the_job_and_nothing_remains(sc, problem, leftovers):
     def stalling(index, rows):
         time.sleep(60 * index)
