@@ -60,6 +60,7 @@ def test_cross_validation_matches_scikit_learn(loss, power):
 
 
 @pytest.mark.parametrize("loss", POWERS)
+@pytest.mark.slow
 def test_wide_sparse_data(loss):
     random = np.random.default_rng(0)
     x = sparse.random_array((1500, 20_000), density=1e-3, random_state=0, format="csr")

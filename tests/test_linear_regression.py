@@ -157,6 +157,7 @@ def test_all_engines_see_the_same_mini_batches(sc, problem):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.slow
 def test_tiny_mini_batches_divide_by_their_count_and_empty_ones_are_skipped(sc, engine):
     x, t = np.arange(1.0, 6)[:, None], np.arange(1.0, 6) * 2
     w, expected, sizes = np.zeros(1), [cost_grad(x, t, np.zeros(1), 0.001)[0]], set()
@@ -172,6 +173,7 @@ def test_tiny_mini_batches_divide_by_their_count_and_empty_ones_are_skipped(sc, 
 
 @pytest.mark.parametrize("engine", ["sample", "auto"])
 @pytest.mark.parametrize("step", [1, 1e200])
+@pytest.mark.slow
 def test_a_step_too_large_is_an_error_and_leaves_w(sc, engine, step):
     model = LinearRegressionModel(num_ftr=1, engine=engine)
     with pytest.raises(SparkRidgeError, match=r"diverged at step 1.*smaller"):
@@ -180,6 +182,7 @@ def test_a_step_too_large_is_an_error_and_leaves_w(sc, engine, step):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.slow
 def test_empty_partitions_change_nothing_and_no_rows_is_an_error(sc, engine):
     x, t = np.array([[1.0, 2], [3, 1]]), np.array([1.0, 2])
     costs = LinearRegressionModel(num_ftr=2, engine=engine).train_gd(rdd_of(sc, x, t, 8), 0.1, 1)
@@ -197,6 +200,7 @@ def test_empty_partitions_change_nothing_and_no_rows_is_an_error(sc, engine):
         (([1.0], 1.0), "row 2.*1 features instead of 2"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_cell_is_named(sc, row, message):
     points, model = sc.parallelize([([1.0, 2.0], 1.0), row], 1), LinearRegressionModel(num_ftr=2)
     for call in (model.cost_grad_rdd, lambda points: model.train_gd(points, 0.1)):

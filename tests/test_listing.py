@@ -32,6 +32,7 @@ JUNK = "x,label / 9,-99"
         ({"a [1] {x} 5%": "x,z,label / 1,0,1 / 2,1,12", "b": "Z;x;label / 1;3;13 / 0;4;4"}, "", {"x": 1, "z": 10}),
     ],
 )
+@pytest.mark.slow
 def test_the_files_of_a_table(tmp_path, route, files, pattern, expected):
     assert coefficients(fit(route(write_tree(tmp_path, files)) + pattern, reg_param=0)) == expected
 

@@ -48,6 +48,7 @@ def test_swapping_the_regression_class_keeps_the_model(frame, params):
 @pytest.mark.parametrize(
     "params", [{"weightCol": "w"}, {"standardization": False, "fitIntercept": False, "threshold": 0.7}]
 )
+@pytest.mark.slow
 def test_swapping_the_classifier_keeps_the_model_and_its_columns(frame, params):
     params = {"labelCol": "clicked", "regParam": 0.05, **TIGHT, **params}
     model, peer = RidgeClassifier(**params).fit(frame), LogisticRegression(**params).fit(frame)
@@ -58,6 +59,7 @@ def test_swapping_the_classifier_keeps_the_model_and_its_columns(frame, params):
 
 
 @pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.slow
 def test_the_documented_lambda_conversions(frame, problem, standardize):
     (x, t), count, clicked = problem, 300, frame.toPandas()["clicked"]
     correction = (count - 1) / count if standardize else 1

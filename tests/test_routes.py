@@ -44,6 +44,7 @@ def test_on_threads(on_route, name):
 
 
 @pytest.mark.parametrize("name", BY_NAME)
+@pytest.mark.slow
 def test_on_spark(spark, on_route, name):
     check_route(on_route(name), 2)
 

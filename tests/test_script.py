@@ -144,6 +144,7 @@ def test_the_script_finds_its_answers_by_calling_the_train_methods(script, tmp_p
 
 
 @pytest.mark.parametrize(("engine", "steps"), [("block", [0.02, 0.05, 9]), ("sample", [0.05])])
+@pytest.mark.slow
 def test_every_engine_gives_the_same_answers(script, tmp_path, problem, monkeypatch, engine, steps):
     def in_numpy(model, points):
         """Collects each RDD once, which spares the test a Spark job for every iteration."""
@@ -261,6 +262,7 @@ def test_a_wrong_gradient_fails_the_run(script, tmp_path, problem, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_pickles_and_ml_vectors_and_singular_problems(script, spark, tmp_path, problem):
     x, t = np.column_stack([problem[0], problem[0][:, 0]]), problem[1]
     spark.sparkContext.parallelize(list(zip(x, t, strict=True)), 3).saveAsPickleFile(str(tmp_path / "pickles"))
