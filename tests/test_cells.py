@@ -114,6 +114,18 @@ def test_totals_among_other_rows(tmp_path, layout, row):
         fit(write(tmp_path / "t", "s,x,label\n" + layout.format(rows, "Total,78,288\n")), drop="s", missing="drop")
 
 
+@pytest.mark.parametrize("above", ["# export", "```json"])
+def test_a_line_above_json_lines_is_named(tmp_path, above):
+    (path := tmp_path / "rows.jsonl").write_text(above + '\n{"x": 1, "label": 2}\n{"x": 2, "label": 4}\n')
+    with pytest.raises(SparkRidgeError, match="row 1 is not a whole JSON object"):
+        fit(path, reg_param=0)
+
+
+def test_a_column_of_json_leaves_a_table_delimited(tmp_path):
+    (path := tmp_path / "rows.tsv").write_text('note\tx\tlabel\n{"a": 1}\t1\t2\n{"a": 2}\t2\t4\n{"a": 3}\t3\t6\n')
+    assert fit(path, drop="note", reg_param=0).coefficients == pytest.approx([2])
+
+
 def test_odd_json(tmp_path):
     rows = '{"x": 1, "label": 2, "id": 1}\n{"x": 2, "label": 4, "id": 2}\n'
     gaps = write(tmp_path / "t", rows + '{"x": NaN, "label": -Infinity, "id": 12345678901234567890}')

@@ -19,7 +19,15 @@ from sparkridge.readers.text import LocateLine, TextFormat
 
 
 def is_json(head: bytes) -> bool:
-    return bool(re.match(rb'\s*(\[\s*)?\{\s*["}]', head))
+    """Also if the objects start below a title, which is then named as the fault."""
+    objects = (line for line in head.split(b"\n", 10)[:10] if line.startswith(b'{"'))
+    return bool(re.match(rb'\s*(\[\s*)?\{\s*["}]', head)) or any(map(_is_object, objects))
+
+
+def _is_object(line: bytes) -> bool:
+    with suppress(ValueError):
+        return isinstance(json.loads(line), dict)
+    return False
 
 
 def _row_lines(data: bytes) -> list[int]:
@@ -37,10 +45,8 @@ def _parsed(data: bytes, text_keys: list[str]) -> Any:
 def _first_fault(data: bytes, cause: str, locate: LocateLine) -> SparkRidgeError:
     lines, numbers = data.splitlines(), _row_lines(data)
     for number in numbers:
-        with suppress(ValueError):
-            if isinstance(json.loads(lines[number]), dict):
-                continue
-        return SparkRidgeError(f"{locate(number)} is not a whole JSON object; save one on each line")
+        if not _is_object(lines[number]):
+            return SparkRidgeError(f"{locate(number)} is not a whole JSON object; save one on each line")
     cause, _, row = cause.partition(" in row ")
     return SparkRidgeError(f"{locate(numbers[int(row)]) if row.isdigit() else locate(0) + ' or later'}: {cause}")
 
