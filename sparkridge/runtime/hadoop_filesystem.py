@@ -31,6 +31,7 @@ class HadoopFiles:
     in_tasks = False
 
     def __init__(self, context: SparkContext, place: Location) -> None:
+        # PySpark has no public file system: its binaryFile source hides _delta_log, and reads only whole files.
         session: Any = SparkSession(context)
         self.root, self._root, self._hadoop = shown(place.root), place.root, session._jvm.org.apache.hadoop
         self._settings = session._jsparkSession.sessionState().newHadoopConf()
