@@ -93,7 +93,7 @@ def main(interface: str, *tables: str) -> None:
 
 def _warm_time(action: Callable[[], Any], is_cold: bool) -> float:
     first = timed(action)[0]
-    return first if is_cold or first > 5 else min(first, best_time(action)[0])
+    return first if is_cold or first > 10 else min(first, best_time(action)[0])
 
 
 if __name__ == "__main__":

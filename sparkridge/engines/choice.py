@@ -26,6 +26,9 @@ from sparkridge.runtime.threads import CORES, blas_threads
 # A square matrix of the columns costs width^2 multiply-adds a row. An iterative fit costs this many for each entry.
 PASSES_COST_PER_ENTRY = 4000
 ALWAYS_NARROW = 512  # Up to this width the summary pays, however sparse the rows.
+# A search by passes costs about as much for each entry as factoring does for so many of width^3. That decides for
+# rows of so few entries that their products cost little.
+SEARCH_COST_PER_ENTRY, FEW_ENTRIES = 200, 64
 # An iterative solver's matrix pays up to the first width however sparse the rows, and to the second however few.
 ANY_SPARSITY_WIDTH, ANY_ROWS_WIDTH = 1024, 256
 # On narrower matrices, BLAS's threads can spend longer waiting for each other than they save.
@@ -38,12 +41,15 @@ def _most_rows(needs: Needs, rows: int | None, numeric: int, width: int) -> floa
     return rows if rows and needs.takes_short_factors and width - numeric <= MAX_SHORT_LEVELS else np.inf
 
 
-def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float, most_rows: float) -> bool:
+def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float, rows: int, most_rows: float) -> bool:
+    """`rows` is 0 if they aren't counted yet."""
     if choice != "auto":
         return choice == "summary"
     side = int(min(width, most_rows))
     fits = side <= MAX_MATRIX_WIDTH and summary_bytes(needs.views, width, most_rows) <= WORKING_BYTES
     pays = needs.unpenalized or width <= ALWAYS_NARROW or width * side <= PASSES_COST_PER_ENTRY * entries_per_row
+    if len(needs.training) > 1 and entries_per_row <= FEW_ENTRIES:
+        pays |= width**3 <= SEARCH_COST_PER_ENTRY * entries_per_row * rows
     return needs.loss.quadratic and fits and pays
 
 
@@ -72,8 +78,8 @@ def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterato
         # Wide data is stored and counted first if it may have few columns in use, or few rows.
         count = known_rows(dataset.table.splits)
         is_known = width <= (ALWAYS_NARROW if layout.sparse else MAX_MATRIX_WIDTH if count is None else np.inf)
-        most_rows = _most_rows(needs, count, numeric, width)
-        if is_known and _takes_summary(choice, needs, width, numeric + len(layout.categorical), most_rows):
+        most_rows, entries = _most_rows(needs, count, numeric, width), numeric + len(layout.categorical)
+        if is_known and _takes_summary(choice, needs, width, entries, count or 0, most_rows):
             source, active = Source(dataset, partial(mapped_blocks, needs)), np.ones(width, bool)
             with _summary_engine(source, needs, layout, active, numeric, most_rows, name) as summary:
                 yield summary
@@ -87,7 +93,7 @@ def open_engine(dataset: Dataset, needs: Needs, choice: str = "auto") -> Iterato
         numeric, width = int(active[: needs.maps[0].width(layout.width or 0)].sum()), int(active.sum())
         source = Source(blocks, partial(widened, used, numeric, width))
         most_rows = _most_rows(needs, tally.rows, numeric, width)
-        if _takes_summary(choice, needs, width, entries_per_row, most_rows):
+        if _takes_summary(choice, needs, width, entries_per_row, tally.rows, most_rows):
             with _summary_engine(source, needs, layout, active, numeric, most_rows, name) as summary:
                 yield summary
             return

@@ -12,6 +12,7 @@ from sparkridge.optimize.driver import Vector
 
 Matrix = Any  # A two-dimensional ndarray, or a scipy.sparse.csr_array.
 SHORT_ROW = 32  # Products of so few dense columns are quicker when each column is contiguous.
+WELL_FILLED = 0.2  # The share of a column that isn't zero.
 
 
 def entries(x: Matrix) -> Any:
@@ -29,6 +30,15 @@ def with_values(x: Matrix, values: Any) -> Matrix:
     return csr(values, x.indices, x.indptr, x.shape[1]) if sparse.issparse(x) else values
 
 
+def weighted(x: Matrix, of_rows: Vector) -> Matrix:
+    return with_values(x, entries(x) * (of_rows.repeat(np.diff(x.indptr)) if sparse.issparse(x) else of_rows[:, None]))
+
+
+def spread_over(columns: Indices, values: Matrix, width: int) -> Matrix:
+    """The sparse matrix that has those dense columns, and no others."""
+    return csr(values.ravel(), np.tile(columns, len(values)), np.arange(len(values) + 1) * len(columns), width)
+
+
 def per_entry(x: Matrix, of_columns: Vector) -> Any:
     """A value for each column, lined up with `entries(x)`."""
     return of_columns[x.indices] if sparse.issparse(x) else of_columns
@@ -36,6 +46,20 @@ def per_entry(x: Matrix, of_columns: Vector) -> Any:
 
 def dense(x: Matrix) -> Any:
     return x.toarray() if sparse.issparse(x) else x
+
+
+def products(x: Matrix) -> Matrix:
+    """X'X, dense. A sparse product is slow on well-filled columns, so those are made dense."""
+    if not sparse.issparse(x):
+        return x.T.dot(x)
+    is_filled = np.bincount(x.indices, minlength=x.shape[1]) > WELL_FILLED * x.shape[0]
+    filled, thin = x[:, is_filled].toarray(), x.copy()
+    thin.data *= (~is_filled).take(x.indices)
+    thin.eliminate_zeros()
+    gram, across = (thin.T @ thin).toarray(), thin.T @ filled
+    across[is_filled] = filled.T.dot(filled)
+    gram[:, is_filled], gram[is_filled] = across, across.T
+    return gram
 
 
 def side_by_side(parts: list[Matrix]) -> Matrix:
@@ -106,10 +130,9 @@ class Design:
 
     def add_curvature(self, h: Vector, half: Matrix) -> None:
         """Add to `half` a matrix that makes X.T @ diag(h) @ X when its transpose is added to it."""
-        rows = self.x * np.sqrt(h)[:, None]
-        half[: self.numeric, : self.numeric] += dense(rows.T.dot(rows)) / 2
+        half[: self.numeric, : self.numeric] += products(weighted(self.x, np.sqrt(h / 2)))
         if self.levels:
-            half[self.numeric :, : self.numeric] += dense(self.indicators.T @ (self.x * h[:, None]))
+            half[self.numeric :, : self.numeric] += dense(self.indicators.T @ weighted(self.x, h))
             self.add_pairs(h, half, self.numeric)
 
     def add_pairs(self, h: Vector, half: Matrix, first: int = 0) -> None:
@@ -138,7 +161,7 @@ class Design:
             x[:, columns] -= values
             return replace(self, x=x)
         width = max(self.numeric, columns.max(initial=-1) + 1)
-        shift = csr(np.tile(values, rows), np.tile(columns, rows), np.arange(rows + 1) * len(columns), width)
+        shift = spread_over(columns, np.tile(values, (rows, 1)), width)
         return replace(self, x=csr(x.data, x.indices, x.indptr, width) - shift)
 
     def compacted(self) -> tuple["Design", Indices]:

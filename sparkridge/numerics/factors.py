@@ -98,13 +98,15 @@ def smallest_singular_value(upper: Matrix) -> float:
     return growth**-0.5 if np.isfinite(growth) else 0.0
 
 
-def pivoted_root(gram: Matrix) -> tuple[Matrix, Indices]:
+def pivoted_root(gram: Matrix, smallest_pivot: float = SMALLEST_PIVOT) -> tuple[Matrix, Indices]:
     """Rows R with R'R = gram, as many as its rank, and the columns in which they are upper triangular."""
     if not gram.diagonal().any():
         return gram[:0], np.empty(0, int)
     lengths = np.sqrt(gram.diagonal().clip(0))
     scale = np.where(lengths > 0, lengths, 1)
-    upper, pivots, rank, _ = lapack.dpstrf(gram / scale / scale[:, None], tol=SMALLEST_PIVOT)
+    equilibrated = gram / scale / scale[:, None]
+    np.fill_diagonal(equilibrated, lengths > 0)  # Or rounding would choose the first pivot.
+    upper, pivots, rank, _ = lapack.dpstrf(equilibrated.T, tol=smallest_pivot, overwrite_a=True)
     return np.triu(upper[:rank])[:, np.argsort(pivots)] * lengths, pivots[:rank] - 1
 
 

@@ -3,18 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy import sparse
 
 from sparkridge.numerics.block import Block
-from sparkridge.numerics.design import Matrix, dense
-from sparkridge.numerics.factors import joined_factor, moved, smallest_factor, solve_gram, stack_factor, with_indicators
-from sparkridge.numerics.subsets import Indices, Mask
+from sparkridge.numerics.design import Matrix, csr, dense, spread_over, weighted
+from sparkridge.numerics.factoring import Factorizer
+from sparkridge.numerics.factors import joined_factor, moved, smallest_factor, solve_gram, with_indicators
+from sparkridge.numerics.subsets import Mask
 from sparkridge.optimize.driver import Vector
 
-# Gram products are three times cheaper than QR but square the condition number. They are used only while the
-# equilibrated product has no eigenvalue below this, which bounds the relative error near 1e-12.
-SAFE_EIGENVALUE = 1e-4
-QUICK_QR = 128  # Below this width, QR of a single buffer costs next to nothing.
+MOSTLY_ZERO = 1 / 8  # Up to this share of non-zeros, sparse products are the quicker.
 
 
 @dataclass(frozen=True)
@@ -66,101 +64,56 @@ class Summary:
 
 
 class Summarizer:
-    """Gathers rows into a buffer, and folds each full buffer into a Gram product or a QR factor."""
+    """Measures rows from an origin, weights them, and hands them to a factor."""
 
     def __init__(self, numeric: int, levels: int, taken_off: tuple[Vector, Matrix] | None = None) -> None:
         """`taken_off` is an origin, and level effects to subtract as well."""
-        size = numeric + 2
-        self._buffer, self._capacity = np.empty((0, size)), max(1024 + 2 * size, 2**17 // size)
-        self._used = 0
         self._origin: Vector | None = taken_off[0] if taken_off else None
         self._level_effects = taken_off[1] if taken_off else None
-        self._factor: Matrix | None = None
-        self._gram: Matrix | None = None
-        self._certified = np.zeros(size)  # The Gram product's diagonal when it was last shown to be safe.
-        self._gram_is_safe = True
-        self._cross, self._half_pairs = np.zeros((levels, size)), np.zeros((levels, levels))
+        self._rows = Factorizer(numeric + 2)
+        self._cross, self._half_pairs = np.zeros((levels, numeric + 2)), np.zeros((levels, levels))
 
     def add(self, block: Block, mask: Mask | None = None) -> None:
         if block.weight is not None:
             mask = block.weight > 0 if mask is None else mask & (block.weight > 0)
-        chosen = None if mask is None else np.flatnonzero(mask)
-        count, done = len(block) if chosen is None else len(chosen), 0
-        self._make_room(count)
-        while done < count:
-            end = min(count, done + self._capacity - self._used)
-            self._append(block, slice(done, end) if chosen is None else chosen[done:end])
-            done = end
-
-    def _make_room(self, count: int) -> None:
-        """The buffer grows to its capacity only as needed, since wide data may have few rows."""
-        if len(self._buffer) < min(self._used + count, self._capacity):
-            filled = self._buffer[: self._used]
-            self._buffer = np.empty((min(4 * (self._used + count), self._capacity), filled.shape[1]))
-            self._buffer[: self._used] = filled
-
-    def _append(self, block: Block, rows: slice | Indices) -> None:
-        design, t = block.design[rows], block.t[rows]
-        x = dense(design.x)
+        chosen, x = None if mask is None else np.flatnonzero(mask), block.design.x
+        if not (count := len(block) if chosen is None else len(chosen)):
+            return
         if self._origin is None:
-            self._origin = np.median(np.column_stack([x[:63], t[:63]]), axis=0)
-        space = self._buffer[self._used : self._used + len(t)]
+            first = block.take(slice(63) if chosen is None else chosen[:63])
+            self._origin = np.median(np.column_stack([dense(first.design.x), first.t]), axis=0)
+        if sparse.issparse(x) and x.nnz <= MOSTLY_ZERO * np.prod(x.shape) and self._level_effects is None:
+            self._add_sparse(block.masked(mask), self._origin)
+            return
+        for rows, space in self._rows.spaces(count):
+            self._write(block.take(rows if chosen is None else chosen[rows]), self._origin, space)
+
+    def _write(self, block: Block, origin: Vector, space: Matrix) -> None:
         space[:, 0] = 1
-        np.subtract(x, self._origin[:-1], out=space[:, 1:-1])
-        space[:, -1] = t - self._origin[-1]
+        np.subtract(dense(block.design.x), origin[:-1], out=space[:, 1:-1])
+        space[:, -1] = block.t - origin[-1]
         if self._level_effects is not None:
-            space[:, 1:] -= design.indicators @ self._level_effects
-        if design.levels:
-            weights = np.ones(len(t)) if block.weight is None else block.weight[rows]
-            self._cross += design.indicators.T @ (space if block.weight is None else space * weights[:, None])
-            design.add_pairs(weights, self._half_pairs)
+            space[:, 1:] -= block.design.indicators @ self._level_effects
+        self._add_levels(block, space)
         if block.weight is not None:
-            space *= np.sqrt(block.weight[rows])[:, None]
-        self._used += len(t)
-        if self._used == self._capacity:
-            self._flush()
+            space *= np.sqrt(block.weight)[:, None]
 
-    def _flush(self) -> None:
-        rows, self._used = self._buffer[: self._used], 0
-        if len(rows) and not (self._gram_is_safe and self._add_to_gram(rows)):
-            upper = np.zeros((rows.shape[1],) * 2, order="F") if self._factor is None else self._factor
-            self._factor = stack_factor(upper, rows)
+    def _add_sparse(self, block: Block, origin: Vector) -> None:
+        x, shifted = block.design.x, np.flatnonzero(origin[:-1])
+        added = np.tile(np.concatenate([[1], -origin[shifted], [0]]), (len(block), 1))
+        added[:, -1] = block.t - origin[-1]
+        columns, width = np.concatenate([[0], shifted + 1, [len(origin)]]), len(origin) + 1
+        rows = csr(x.data, x.indices + 1, x.indptr, width) + spread_over(columns, added, width)
+        self._add_levels(block, rows)
+        self._rows.add_sparse(rows if block.weight is None else weighted(rows, np.sqrt(block.weight)))
 
-    def _add_to_gram(self, rows: Matrix) -> bool:
-        """Unless that isn't safe."""
-        gram = rows.T.dot(rows)
-        if self._gram is not None:
-            gram += self._gram
-        # More rows only raise eigenvalues, so a certificate holds, within a factor 2, until a diagonal doubles.
-        if (gram.diagonal() > 2 * self._certified).any():
-            self._gram_is_safe = _cholesky(gram, SAFE_EIGENVALUE) is not None
-            self._certified = gram.diagonal().copy()
-        if self._gram_is_safe:
-            self._gram = gram
-        return self._gram_is_safe
+    def _add_levels(self, block: Block, rows: Matrix) -> None:
+        if (design := block.design).levels:
+            self._cross += dense(design.indicators.T @ (rows if block.weight is None else weighted(rows, block.weight)))
+            design.add_pairs(block.weights, self._half_pairs)
 
     def finish(self) -> Summary | None:
         """The summary, or None if no row had any weight."""
-        if self._origin is None or not (self._used or self._gram is not None or self._factor is not None):
+        if (factor := self._rows.finish()) is None or self._origin is None:
             return None
-        size = self._buffer.shape[1]
-        if self._gram is None and (size < QUICK_QR or self._used < 2 * size):
-            factors = [smallest_factor(self._buffer[: self._used].copy())] if self._used else []
-        else:
-            self._flush()
-            factors = [] if self._gram is None else [_cholesky(self._gram, 0.0)]
-        del self._buffer
-        factor = joined_factor(factors if self._factor is None else [self._factor, *factors])
         return Summary(self._origin, factor, self._cross, self._half_pairs + self._half_pairs.T)
-
-
-def _cholesky(gram: Matrix, margin: float) -> Matrix | None:
-    """The upper factor of gram - margin * diag(gram), or None if there is none. Zero columns stay zero."""
-    diagonal = gram.diagonal()
-    if not np.isfinite(diagonal).all():
-        return None
-    lowered = gram.copy().T
-    np.fill_diagonal(lowered, np.where(diagonal > 0, diagonal * (1 - margin), 1))
-    upper, failure = lapack.dpotrf(lowered, overwrite_a=True)
-    upper[:, diagonal == 0] = 0
-    return None if failure else upper

@@ -1,0 +1,148 @@
+"""Fold rows into a factor, by their products where that is safe, and otherwise by QR."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.linalg import lapack
+
+from sparkridge.numerics.design import Matrix, products
+from sparkridge.numerics.factors import factor_of, joined_factor, pivoted_root, smallest_factor, stack_factor
+
+# Gram products are three times cheaper than QR but square the condition number. They are used only while the
+# equilibrated product has no eigenvalue below this, which bounds the relative error near 1e-12.
+SAFE_EIGENVALUE = 1e-4
+SET_ASIDE = 1e-2  # A column of which the others leave less than this share is taken apart from them.
+QUICK_QR = 128  # Below this width, QR of a single buffer costs next to nothing.
+HELD_ENTRIES = 2**20
+SUMMED_ROWS = 2**14  # SciPy adds a product's terms one by one, so longer sums lose digits.
+
+
+class Factorizer:
+    """Dense rows wait in a buffer, and sparse ones in a list, until there are enough for a product."""
+
+    def __init__(self, width: int) -> None:
+        self._buffer, self._capacity = np.empty((0, width)), max(1024 + 2 * width, 2**17 // width)
+        self._used = 0
+        self._held: list[Matrix] = []
+        self._factor: Matrix | None = None
+        self._gram: Matrix | None = None
+        self._certified = np.zeros(width)  # The Gram product's diagonal when it was last shown to be safe.
+        self._gram_is_safe = self._few_depend = True
+
+    @property
+    def _width(self) -> int:
+        return len(self._certified)
+
+    def spaces(self, count: int) -> Iterator[tuple[slice, Matrix]]:
+        """Room for so many dense rows: which of them, and where to write those."""
+        # The buffer grows to its capacity only as needed, since wide data may have few rows.
+        if len(self._buffer) < min(self._used + count, self._capacity):
+            filled = self._buffer[: self._used]
+            self._buffer = np.empty((min(4 * (self._used + count), self._capacity), self._width))
+            self._buffer[: self._used] = filled
+        done = 0
+        while done < count:
+            size = min(count - done, self._capacity - self._used)
+            yield slice(done, done + size), self._buffer[self._used : self._used + size]
+            done, self._used = done + size, self._used + size
+            if self._used == self._capacity:
+                self._flush()
+
+    def add_sparse(self, rows: Matrix) -> None:
+        self._held.append(rows)
+        if sum(one.nnz for one in self._held) >= max(HELD_ENTRIES, self._width**2):
+            self._flush_sparse()
+
+    def _flush_sparse(self) -> None:
+        rows, self._held = sparse.vstack(self._held, "csr"), []
+        count = rows.shape[0]
+        if count < 2 * self._width or not self._add_by_products(_pieces(rows, SUMMED_ROWS)):
+            for own, space in self.spaces(count):
+                rows[own].toarray(out=space)
+
+    def _flush(self) -> None:
+        rows, self._used = self._buffer[: self._used], 0
+        if not len(rows) or (self._gram_is_safe and self._add_to_gram(rows)):
+            return
+        self._few_depend = self._few_depend and self._add_by_products([rows])
+        if not self._few_depend:
+            self._stack(rows)
+
+    def _stack(self, rows: Matrix) -> None:
+        upper = np.zeros((self._width,) * 2, order="F") if self._factor is None else self._factor
+        self._factor = stack_factor(upper, rows)
+
+    def _add_by_products(self, pieces: Sequence[Matrix]) -> bool:
+        if (rows := _equivalent_rows(pieces)) is not None:
+            self._stack(rows)
+        return rows is not None
+
+    def _add_to_gram(self, rows: Matrix) -> bool:
+        """Unless that isn't safe."""
+        gram = products(rows)
+        if self._gram is not None:
+            gram += self._gram
+        # More rows only raise eigenvalues, so a certificate holds, within a factor 2, until a diagonal doubles.
+        if (gram.diagonal() > 2 * self._certified).any():
+            self._gram_is_safe = _cholesky(gram, SAFE_EIGENVALUE) is not None
+            self._certified = gram.diagonal().copy()
+        if self._gram_is_safe:
+            self._gram = gram
+        return self._gram_is_safe
+
+    def finish(self) -> Matrix | None:
+        """The factor, or None if there were no rows."""
+        if self._held:
+            self._flush_sparse()
+        if self._gram is None and (self._width < QUICK_QR or self._used < 2 * self._width):
+            factors = [smallest_factor(self._buffer[: self._used].copy())] if self._used else []
+        else:
+            self._flush()
+            factors = [] if self._gram is None else [_cholesky(self._gram, 0.0)]
+        del self._buffer
+        factors = factors if self._factor is None else [self._factor, *factors]
+        return joined_factor(factors) if factors else None
+
+
+def _pieces(rows: Matrix, size: int) -> list[Matrix]:
+    count = rows.shape[0]
+    return [rows] if count <= size else [rows[start : start + size] for start in range(0, count, size)]
+
+
+def _equivalent_rows(pieces: Sequence[Matrix]) -> Matrix | None:
+    """At most as many rows as columns, with the products of those in `pieces`. None if QR is the better way.
+
+    Products serve for the columns that are safely independent. What those leave of the few others, such as the last
+    level of a one-hot category, is taken from the rows themselves and factored by QR, and so keeps its digits.
+    """
+    gram: Matrix = sum(map(products, pieces))
+    if not np.isfinite(gram).all():
+        return None
+    root, free = pivoted_root(gram, SET_ASIDE)
+    aside = np.setdiff1d(np.flatnonzero(gram.diagonal()), free)
+    if len(aside) > len(free) or _cholesky(gram[np.ix_(free, free)], SAFE_EIGENVALUE / 10) is None:
+        return None
+    if not len(aside):
+        return root
+    pieces = [piece for rows in pieces for piece in _pieces(rows, max(HELD_ENTRIES // len(aside), len(aside)))]
+    upper, leaving = root[:, free], np.zeros((len(gram), len(aside)))
+    leaving[aside, np.arange(len(aside))] = 1
+    leaving[free] = -linalg.solve_triangular(upper, root[:, aside])
+    missed: Matrix = sum(rows.T.dot(rows @ leaving) for rows in pieces)  # Through the rounding of the products.
+    leaving[free] -= linalg.cho_solve((upper, False), missed[free])
+    root[:, aside], left = -upper @ leaving[free], np.zeros((len(aside), len(gram)))
+    left[:, aside] = joined_factor([factor_of(rows @ leaving) for rows in pieces])
+    return np.vstack([root, left])
+
+
+def _cholesky(gram: Matrix, margin: float) -> Matrix | None:
+    """The upper factor of gram - margin * diag(gram), or None if there is none. Zero columns stay zero."""
+    diagonal = gram.diagonal()
+    if not np.isfinite(diagonal).all():
+        return None
+    lowered = gram.copy().T
+    np.fill_diagonal(lowered, np.where(diagonal > 0, diagonal * (1 - margin), 1))
+    upper, failure = lapack.dpotrf(lowered, overwrite_a=True)
+    upper[:, diagonal == 0] = 0
+    return None if failure else upper
