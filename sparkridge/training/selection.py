@@ -20,7 +20,7 @@ MAX_GRID = 41
 # Held-out losses need few digits, and on the block engine digits cost passes.
 SELECTION_TOLERANCE = 1e-5
 LAMBDAS_AT_ONCE, PATH_GROUP = 4, 10  # In passes, and on the summary with an L1 penalty.
-CLEARLY_WORSE, FLAT = 1.005, 1e-5
+CLEARLY_WORSE, FLAT, FLAT_LAMBDAS = 1.005, 1e-5, 4
 WHOLE_GRID_WIDTH = 256  # Up to this width, small lambdas are cheap enough to try them all.
 # A smaller lambda must win by more than rounding, or the choice would depend on how the rows were split.
 TIE = 1e-9
@@ -85,7 +85,8 @@ def solve_path(
     else:
         options = replace(options, tolerance=max(options.tolerance, SELECTION_TOLERANCE))
         if options.reg_param is None or options.l1_ratio:  # Small groups start warmer, and let the search end early.
-            size = min(size, LAMBDAS_AT_ONCE)
+            are_passes_cheap = engine.tally.rows < engine.width**2  # Beside the work that each fit takes by itself.
+            size = min(size, LAMBDAS_AT_ONCE // 2 if are_passes_cheap else LAMBDAS_AT_ONCE)
     starts: Sequence[Solution | None] = [None] * len(problems)
     for first in range(0, len(grid), size):
         group = grid[first : first + size]
@@ -170,7 +171,7 @@ def _overfits(losses: dict[float, float], baseline: float, problem: Problem) -> 
 
     The curve can rise and fall again while lambda still flattens most features, or before anything is learned.
     """
-    best, last, curvatures = min(losses.values()), list(losses.values())[-LAMBDAS_AT_ONCE:], _curvatures(problem)
+    best, last, curvatures = min(losses.values()), list(losses.values())[-FLAT_LAMBDAS:], _curvatures(problem)
     learned = best * CLEARLY_WORSE < baseline
     if min(losses) * (1 - problem.l1_ratio) >= np.median(curvatures) * (10 if learned else 0.01):
         return False
