@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import blas
 
 from sparkridge.numerics import lasso
 from sparkridge.numerics.design import Matrix
@@ -24,14 +24,14 @@ class Smooth:
     root: Matrix
     pairs: Pairs = field(default_factory=lambda: deque(maxlen=MEMORY))
 
-    def _solved(self, values: Vector, trans: str) -> Vector:
-        return np.asarray(linalg.solve_triangular(self.root, values, trans=trans, check_finite=False))
+    def _solved(self, values: Vector, transposed: bool = False) -> Vector:
+        return np.asarray(blas.dtrsv(self.root, values, trans=transposed))
 
     def step(self, w: Vector, gradient: Vector) -> Vector:
-        return self._solved(two_loop_recursion(self._solved(gradient, "T"), self.pairs), "N")
+        return self._solved(two_loop_recursion(self._solved(gradient, transposed=True), self.pairs))
 
     def learn(self, s: Vector, y: Vector) -> None:
-        remember(self.pairs, self.root @ s, self._solved(y, "T"))
+        remember(self.pairs, self.root @ s, self._solved(y, transposed=True))
 
 
 @dataclass

@@ -43,7 +43,7 @@ def kink(l1: Vector | None, start: Vector, end: Vector) -> float:
 
 def least_subgradient(w: Vector, gradient: Vector, l1: Vector | None) -> Vector:
     """Of the smooth part plus the L1 penalty. It is zero at the optimum."""
-    return gradient if l1 is None else gradient + np.where(w, l1 * np.sign(w), -np.clip(gradient, -l1, l1))
+    return gradient if l1 is None else gradient + np.where(w, l1 * np.sign(w), -gradient.clip(-l1, l1))
 
 
 def backtrack(

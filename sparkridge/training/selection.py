@@ -85,8 +85,8 @@ def solve_path(
     else:
         options = replace(options, tolerance=max(options.tolerance, SELECTION_TOLERANCE))
         if options.reg_param is None or options.l1_ratio:  # Small groups start warmer, and let the search end early.
-            are_passes_cheap = engine.tally.rows < engine.width**2  # Beside the work that each fit takes by itself.
-            size = min(size, LAMBDAS_AT_ONCE // 2 if are_passes_cheap else LAMBDAS_AT_ONCE)
+            outweighs_passes = engine.width > max(WHOLE_GRID_WIDTH, engine.tally.rows**0.5)  # Each fit's own work.
+            size = min(size, LAMBDAS_AT_ONCE // 2 if outweighs_passes else LAMBDAS_AT_ONCE)
     starts: Sequence[Solution | None] = [None] * len(problems)
     for first in range(0, len(grid), size):
         group = grid[first : first + size]
@@ -128,12 +128,12 @@ def _decides(losses: Matrix, trial: int) -> bool:
 
 
 def _held_out_sums(engine: Engine, views: Sequence[View], models: Sequence[tuple[Vector, float]]) -> Matrix:
-    """A row of each model's weight on its view, and a row of its loss."""
-    size, found = engine.runs_at_once(vectors=4), []
-    for first in range(0, len(views), size):
-        sums = engine.sums(candidates_of(views[first : first + size], models[first : first + size]), engine.loss)
+    """The models' weights and their losses, each with a column for each view. The models take the views in turn."""
+    size, found, asked = engine.runs_at_once(vectors=4), [], [*views] * (len(models) // len(views))
+    for first in range(0, len(asked), size):
+        sums = engine.sums(candidates_of(asked[first : first + size], models[first : first + size]), engine.loss)
         found.append([sums.weight, sums.loss])
-    return np.hstack(found)
+    return np.hstack(found).reshape(2, -1, len(views))
 
 
 def _select(
@@ -141,12 +141,13 @@ def _select(
 ) -> Selection:
     engine, stalled = problems[0].engine, []
     best, flat = Selection(np.nan, [], {}, {}), np.broadcast_to(0.0, engine.width)
-    weights, baselines = _held_out_sums(engine, held_out, [(flat, engine.baseline(one.view)) for one in problems])
-    weight, baseline = weights.sum(), float(baselines.sum() / weights.sum())
+    baselines = [(flat, engine.baseline(one.view)) for one in problems]  # They share the first group's pass.
     for group in solve_path(problems, grid, options):
         models = [(solution.w, solution.b) for solutions in group.values() for solution in solutions]
-        losses = _held_out_sums(engine, [*held_out] * len(group), models)[1].reshape(len(group), -1)
-        for (reg_param, solutions), by_trial in zip(group.items(), losses, strict=True):
+        weights, losses = _held_out_sums(engine, held_out, models + baselines)
+        if baselines:
+            weight, baseline, baselines = weights[-1].sum(), float(losses[-1].sum() / weights[-1].sum()), []
+        for (reg_param, solutions), by_trial in zip(group.items(), losses[: len(group)], strict=True):
             best.by_trial[reg_param] = by_trial
             best.losses[reg_param] = float(best.by_trial[reg_param].sum() / weight)
             best.nonzeros[reg_param] = float(np.mean([np.count_nonzero(solution.w) for solution in solutions]))
