@@ -93,6 +93,7 @@ def main(interface: str, *tables: str) -> None:
 
 def _warm_time(action: Callable[[], Any], is_cold: bool) -> float:
     first = timed(action)[0]
+    # A session's first fit takes several seconds more, and must not pass for a slow one.
     return first if is_cold or first > 10 else min(first, best_time(action)[0])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from helpers import assert_model, ridge
+from helpers import assert_model, peak_bytes, ridge
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -15,7 +15,7 @@ from sparkridge.numerics import factoring
 from sparkridge.numerics.subsets import Folds
 
 
-def one_hot(rows, seed=0, levels=(40, 17, 3)):
+def one_hot(rows, seed=0, levels=(40, 57, 3)):
     """Two numbers, then every level of each category."""
     random = np.random.default_rng(seed)
     x = np.hstack([random.normal(size=(rows, 2)), *(np.eye(n)[random.zipf(1.3, rows) % n] for n in levels)])
@@ -83,10 +83,9 @@ def test_held_out_losses_and_the_model(seed, form, weighted, intercept, offset):
     assert_model(model, *ridge(x, t, model.reg_param, intercept, False, weights))
 
 
-def test_many_buffers_give_the_standard_errors_of_statsmodels(monkeypatch):
-    monkeypatch.setattr(factoring, "HELD_ENTRIES", 2000)
-    x, t = one_hot(40_000)
-    x = np.delete(x, [2, 42, 59], axis=1)
+def test_many_buffers_give_the_standard_errors_of_statsmodels():
+    x, t = one_hot(50_000)
+    x = np.delete(x, [2, 42, 99], axis=1)
     x[:, 1] = x[:, 0] + 1e-6 * x[:, 1]
     table, peer = fit((sparse.csr_array(x), t), reg_param=0).table(), sm.OLS(t, sm.add_constant(x)).fit(method="qr")
     np.testing.assert_allclose(table["estimate"], peer.params, rtol=1e-7)
@@ -101,13 +100,24 @@ def test_all_levels_without_a_penalty_have_the_rank_and_predictions_of_numpy():
     np.testing.assert_allclose(model.predict(x), with_ones @ w, atol=1e-10)
 
 
-def test_a_sparse_vector_beside_a_category(tmp_path):
+def test_sparse_rows_are_never_made_dense():
+    random = np.random.default_rng(0)
+    x = sparse.csr_array((np.ones(4000), np.arange(4000) % 200, np.arange(4001)))
+    fit((x, t := random.normal(size=4000)), reg_param=1)  # Imports don't count.
+    with peak_bytes() as peak:
+        fit((x, t), reg_param=1)
+    assert peak[0] < 8 * 4000 * 200 / 2
+
+
+@pytest.mark.parametrize("effect", [1, 1e5])  # The larger takes the summary again, of what the category leaves.
+def test_a_sparse_vector_beside_a_category(tmp_path, effect):
     (x, t), kinds, weights = one_hot(3000), np.arange(3000) % 4, np.arange(3000) % 3 + 0.5
+    t += effect * kinds
     vectors = [{"type": 0, "size": len(row), "indices": row.nonzero()[0], "values": row[row != 0]} for row in x]
-    table = pd.DataFrame({"v": vectors, "kind": pd.Categorical(kinds), "w": weights, "label": t + kinds})
+    table = pd.DataFrame({"v": vectors, "kind": pd.Categorical(kinds), "w": weights, "label": t})
     table.to_parquet(tmp_path / "table.parquet")
     model = fit(tmp_path / "table.parquet", weight="w", categorical="kind", reg_param=0.01, standardize=False)
-    assert_model(model, *ridge(np.column_stack([x, np.eye(4)[kinds]]), t + kinds, 0.01, weights=weights))
+    assert_model(model, *ridge(np.column_stack([x, np.eye(4)[kinds]]), t, 0.01, weights=weights))
 
 
 def test_newtons_method_on_filled_and_thin_columns():
@@ -118,7 +128,7 @@ def test_newtons_method_on_filled_and_thin_columns():
     assert model.report["passes"] < 20
 
 
-@pytest.mark.parametrize(("rows", "solver"), [(2000, "cg"), (120_000, "closed")])
+@pytest.mark.parametrize(("rows", "solver"), [(2000, "cg"), (150_000, "closed")])
 def test_a_search_over_many_levels_takes_the_summary_where_rows_are_many(rows, solver):
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.normal(size=(rows, 6))).assign(kind=pd.Categorical(np.arange(rows) % 520))

@@ -145,3 +145,19 @@ def test_correlated_wide_columns_go_over_to_newtons_method():
     peer = PoissonRegressor(alpha=1e-3, solver="newton-cholesky", tol=1e-12).fit(x, t)
     assert model.report["solver"] == "newton" and model.report["passes"] < 100
     assert_model(model, peer.coef_, peer.intercept_, 1e-6)
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_a_search_goes_on_past_a_dip_to_useful_columns_in_small_units(share):
+    random = np.random.default_rng(3)
+    x = random.normal(size=(700, 260))
+    t = x[:, :180] @ random.normal(size=180) / 20 + x[:, -5:].sum(axis=1) / 2 + 0.3 * random.normal(size=700)
+    x[:, 180:] /= 100
+    model = fit((x, t), standardize=False, l1_ratio=share, engine="auto" if share else "block")
+    assert model.report["validation"]["rmse"] < 0.45
+
+
+def test_a_search_among_useless_columns_ends_early():
+    x, t = wide(60, 600)
+    tried = fit((x, t > 0), loss="logistic", l1_ratio=1).report["selection"]
+    assert len(tried["losses"]) <= np.argmin(tried["losses"]) + 4

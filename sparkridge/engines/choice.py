@@ -26,9 +26,8 @@ from sparkridge.runtime.threads import CORES, blas_threads
 # A square matrix of the columns costs width^2 multiply-adds a row. An iterative fit costs this many for each entry.
 PASSES_COST_PER_ENTRY = 4000
 ALWAYS_NARROW = 512  # Up to this width the summary pays, however sparse the rows.
-# A search by passes costs about as much for each entry as factoring does for so many of width^3. That decides for
-# rows of so few entries that their products cost little.
-SEARCH_COST_PER_ENTRY, FEW_ENTRIES = 200, 64
+# Where rows have few entries, a summary's cost is its factoring, width^3. A search by passes costs this for each row.
+SEARCH_COST_PER_ROW, FEW_ENTRIES = 1000, 64
 # An iterative solver's matrix pays up to the first width however sparse the rows, and to the second however few.
 ANY_SPARSITY_WIDTH, ANY_ROWS_WIDTH = 1024, 256
 # On narrower matrices, BLAS's threads can spend longer waiting for each other than they save.
@@ -49,7 +48,7 @@ def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float
     fits = side <= MAX_MATRIX_WIDTH and summary_bytes(needs.views, width, most_rows) <= WORKING_BYTES
     pays = needs.unpenalized or width <= ALWAYS_NARROW or width * side <= PASSES_COST_PER_ENTRY * entries_per_row
     if len(needs.training) > 1 and entries_per_row <= FEW_ENTRIES:
-        pays |= width**3 <= SEARCH_COST_PER_ENTRY * entries_per_row * rows
+        pays |= width**3 <= SEARCH_COST_PER_ROW * rows
     return needs.loss.quadratic and fits and pays
 
 

@@ -56,7 +56,7 @@ def products(x: Matrix) -> Matrix:
     filled, thin = x[:, is_filled].toarray(), x.copy()
     thin.data *= (~is_filled).take(x.indices)
     thin.eliminate_zeros()
-    gram, across = (thin.T @ thin).toarray(), thin.T @ filled
+    gram, across = (thin.T @ thin).toarray().T, thin.T @ filled
     across[is_filled] = filled.T.dot(filled)
     gram[:, is_filled], gram[is_filled] = across, across.T
     return gram

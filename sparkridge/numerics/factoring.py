@@ -1,20 +1,24 @@
 """Fold rows into a factor, by their products where that is safe, and otherwise by QR."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import lapack
 
 from sparkridge.numerics.design import Matrix, products
-from sparkridge.numerics.factors import factor_of, joined_factor, pivoted_root, smallest_factor, stack_factor
+from sparkridge.numerics.factors import joined_factor, pivoted_root, smallest_factor, stack_factor
 
 # Gram products are three times cheaper than QR but square the condition number. They are used only while the
 # equilibrated product has no eigenvalue below this, which bounds the relative error near 1e-12.
 SAFE_EIGENVALUE = 1e-4
-SET_ASIDE = 1e-2  # A column of which the others leave less than this share is taken apart from them.
+# The same once dependent columns are set aside. Thousands of one-hot levels go below the first bound.
+SAFE_AMONG_FREE = 1e-5
+SET_ASIDE = 1e-2  # A column is, if the others leave less than this share of its squared length.
+FEW_ASIDE = 0.1  # Beside more than this share of dense columns, QR of all is the quicker.
 QUICK_QR = 128  # Below this width, QR of a single buffer costs next to nothing.
-HELD_ENTRIES = 2**20
+WAITING_ENTRIES = 2**17  # Enough to be worth a product, unless the rows are wide.
 SUMMED_ROWS = 2**14  # SciPy adds a product's terms one by one, so longer sums lose digits.
 
 
@@ -22,7 +26,7 @@ class Factorizer:
     """Dense rows wait in a buffer, and sparse ones in a list, until there are enough for a product."""
 
     def __init__(self, width: int) -> None:
-        self._buffer, self._capacity = np.empty((0, width)), max(1024 + 2 * width, 2**17 // width)
+        self._buffer, self._capacity = np.empty((0, width)), max(1024 + 2 * width, WAITING_ENTRIES // width)
         self._used = 0
         self._held: list[Matrix] = []
         self._factor: Matrix | None = None
@@ -51,7 +55,7 @@ class Factorizer:
 
     def add_sparse(self, rows: Matrix) -> None:
         self._held.append(rows)
-        if sum(one.nnz for one in self._held) >= max(HELD_ENTRIES, self._width**2):
+        if sum(one.nnz for one in self._held) >= max(WAITING_ENTRIES, 2 * self._width**2):
             self._flush_sparse()
 
     def _flush_sparse(self) -> None:
@@ -121,18 +125,19 @@ def _equivalent_rows(pieces: Sequence[Matrix]) -> Matrix | None:
         return None
     root, free = pivoted_root(gram, SET_ASIDE)
     aside = np.setdiff1d(np.flatnonzero(gram.diagonal()), free)
-    if len(aside) > len(free) or _cholesky(gram[np.ix_(free, free)], SAFE_EIGENVALUE / 10) is None:
+    most_aside = len(free) if sparse.issparse(pieces[0]) else FEW_ASIDE * len(gram)
+    if len(aside) > most_aside or _cholesky(gram[np.ix_(free, free)], SAFE_AMONG_FREE) is None:
         return None
     if not len(aside):
         return root
-    pieces = [piece for rows in pieces for piece in _pieces(rows, max(HELD_ENTRIES // len(aside), len(aside)))]
+    pieces = [piece for rows in pieces for piece in _pieces(rows, max(WAITING_ENTRIES // len(aside), len(aside)))]
     upper, leaving = root[:, free], np.zeros((len(gram), len(aside)))
     leaving[aside, np.arange(len(aside))] = 1
     leaving[free] = -linalg.solve_triangular(upper, root[:, aside])
     missed: Matrix = sum(rows.T.dot(rows @ leaving) for rows in pieces)  # Through the rounding of the products.
     leaving[free] -= linalg.cho_solve((upper, False), missed[free])
     root[:, aside], left = -upper @ leaving[free], np.zeros((len(aside), len(gram)))
-    left[:, aside] = joined_factor([factor_of(rows @ leaving) for rows in pieces])
+    left[:, aside] = reduce(stack_factor, (rows @ leaving for rows in pieces), np.zeros((len(aside),) * 2))
     return np.vstack([root, left])
 
 

@@ -12,7 +12,7 @@ from sparkridge.numerics.factors import joined_factor, moved, smallest_factor, s
 from sparkridge.numerics.subsets import Mask
 from sparkridge.optimize.driver import Vector
 
-MOSTLY_ZERO = 1 / 8  # Up to this share of non-zeros, sparse products are the quicker.
+MOSTLY_ZERO = 1 / 16  # Up to this share of non-zeros, sparse products are the quicker.
 
 
 @dataclass(frozen=True)

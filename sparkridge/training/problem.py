@@ -116,11 +116,21 @@ class Problem:
         unit = np.where((own == 0) | (lent == 0), own, lent)
         return replace(objective, coordinates=replace(objective.coordinates, unit=unit))
 
+    def _loss_gradient(self, w: Vector, b: float) -> Vector:
+        """Without the penalty. It takes a pass."""
+        coordinates = replace(self.unscaled(), base=float(b + self.unscaled().anchor @ w))
+        ((_, gradient),) = filter(None, self.engine.evaluate([Objective(self.view, Penalty(), coordinates)], [w]))
+        return gradient
+
+    def most_gain(self, w: Vector, b: float) -> float:
+        """About the most by which that model's loss would fall if one term were freed of the penalty."""
+        steepness = self._loss_gradient(w, b) * _reciprocal_root(self.curvature * self.spread()[:-1])
+        return float(np.square(steepness).max(initial=0) / 2)
+
     @cached_property
     def zeroing_lambda(self) -> float:
-        """The smallest at which an L1 penalty holds every coefficient at 0. It takes a pass."""
-        start = Objective(self.view, Penalty(), replace(self.unscaled(), base=self.objective(1.0).coordinates.base))
-        ((_, gradient),) = filter(None, self.engine.evaluate([start], [np.zeros(self.engine.width)]))
+        """The smallest at which an L1 penalty holds every coefficient at 0."""
+        gradient = self._loss_gradient(np.zeros(self.engine.width), self.objective(1.0).coordinates.base)
         varied = (self.spread()[:-1] > 0) & (self.scale > 0)
         varied &= abs(gradient) > 1e-9 * self._reach() * np.sqrt(
             self.curvature * self.spread()[:-1]

@@ -139,7 +139,7 @@ def _held_out_sums(engine: Engine, views: Sequence[View], models: Sequence[tuple
 def _select(
     problems: Sequence[Problem], held_out: Sequence[View], grid: Sequence[float], options: Options
 ) -> Selection:
-    engine, stalled = problems[0].engine, []
+    engine, stalled = problems[0].engine, list[float]()
     best, flat = Selection(np.nan, [], {}, {}), np.broadcast_to(0.0, engine.width)
     baselines = [(flat, engine.baseline(one.view)) for one in problems]  # They share the first group's pass.
     for group in solve_path(problems, grid, options):
@@ -153,33 +153,37 @@ def _select(
             best.nonzeros[reg_param] = float(np.mean([np.count_nonzero(solution.w) for solution in solutions]))
             if not all(solution.converged or options.approximate for solution in solutions):
                 stalled.append(reg_param)
+            elif not stalled:
+                last = solutions[0]
             if not best.solutions or best.losses[reg_param] < best.losses[best.reg_param] * (1 - TIE):
                 best.reg_param, best.solutions = reg_param, solutions
         may_end = engine.width > WHOLE_GRID_WIDTH or (
             engine.takes_passes and (options.l1_ratio or engine.width > engine.tally.rows)
         )
-        if options.reg_param is None and (stalled or (may_end and _overfits(best.losses, baseline, problems[0]))):
+        if options.reg_param is None and (stalled or (may_end and _overfits(best.losses, baseline, problems[0], last))):
             break
     best.start = next((own for own, one in zip(best.solutions, problems, strict=True) if one.is_like_whole), None)
     # A fit that stalled may have lost only because it stalled, unless larger lambdas had begun to overfit.
     before = {value: loss for value, loss in best.losses.items() if value > max(stalled, default=0)}
-    best.converged = not stalled or (best.reg_param in before and _overfits(before, baseline, problems[0]))
+    best.converged = not stalled or (best.reg_param in before and _overfits(before, baseline, problems[0], last))
     return best
 
 
-def _overfits(losses: dict[float, float], baseline: float, problem: Problem) -> bool:
+def _overfits(losses: dict[float, float], baseline: float, problem: Problem, last: Solution) -> bool:
     """Whether the search is past its optimum. On wide data it then ends, since smaller lambdas take ever more passes.
 
-    The curve can rise and fall again while lambda still flattens most features, or before anything is learned.
+    The curve can rise and fall again while lambda still flattens most features, or before anything is learned, or
+    while the `last` solution holds back a useful column that is in small units.
     """
-    best, last, curvatures = min(losses.values()), list(losses.values())[-FLAT_LAMBDAS:], _curvatures(problem)
+    best, latest, engine = min(losses.values()), list(losses.values())[-FLAT_LAMBDAS:], problem.engine
     learned = best * CLEARLY_WORSE < baseline
-    if min(losses) * (1 - problem.l1_ratio) >= np.median(curvatures) * (10 if learned else 0.01):
+    if min(losses) * (1 - problem.l1_ratio) >= np.median(_curvatures(problem)) * (10 if learned else 0.01):
         return False
-    # The most by which a term that L1 still holds at 0 could lower the loss. It is large for a column in small units.
-    curvature = curvatures.min() if problem.engine.width <= WHOLE_GRID_WIDTH else np.median(curvatures)
-    gain = (min(losses) * problem.l1_ratio) ** 2 / (2 * curvature)
-    if min(last[-2:]) > CLEARLY_WORSE * best and gain <= (CLEARLY_WORSE - 1) * best:
-        return True
+    has_risen = min(latest[-2:]) > CLEARLY_WORSE * best
     # A path also ends when it has gone flat, since a sparser model is then as good.
-    return bool(problem.l1_ratio and learned and len(losses) > len(last) and max(np.ptp(last), gain) < FLAT * best)
+    is_flat = problem.l1_ratio and learned and len(losses) > len(latest) and np.ptp(latest) < FLAT * best
+    if not (has_risen or is_flat):
+        return False
+    # Twice the share of the loss that the luckiest of many useless columns gains.
+    by_chance = 4 * np.log(engine.width) / engine.tally.rows if engine.width > WHOLE_GRID_WIDTH else 0
+    return problem.most_gain(last.w, last.b) <= max(CLEARLY_WORSE - 1 if has_risen else FLAT, by_chance) * best
