@@ -95,7 +95,7 @@ def test_a_row_of_totals_is_named(tmp_path, problem, monkeypatch, form, signed):
     table = pd.concat([rows, rows.sum().to_frame().T]).round(2)
     if form in ("large file", "frame"):
         monkeypatch.setattr("sparkridge.readers.table.SPLIT_BYTES", 2000)
-        monkeypatch.setattr(memory, "block_rows", lambda _: 50)
+        monkeypatch.setattr(memory, "block_rows", lambda *_: 50)
     parts = {"part": [table, rows], "large file": [table, rows], "parts": [table[:100], table[100:]]}.get(form, [table])
     for i, part in enumerate(parts):
         part.to_csv(tmp_path / f"{i}.csv", index=False)

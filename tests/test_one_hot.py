@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from helpers import assert_model, peak_bytes, ridge
+from helpers import assert_model, assert_same, peak_bytes, ridge
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -100,9 +100,9 @@ def test_all_levels_without_a_penalty_have_the_rank_and_predictions_of_numpy():
     np.testing.assert_allclose(model.predict(x), with_ones @ w, atol=1e-10)
 
 
-def test_sparse_rows_are_never_made_dense():
-    random = np.random.default_rng(0)
-    x = sparse.csr_array((np.ones(4000), np.arange(4000) % 200, np.arange(4001)))
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_mostly_zero_rows_fill_no_dense_buffer(form):
+    random, x = np.random.default_rng(0), form(np.eye(200)[np.arange(4000) % 200])
     fit((x, t := random.normal(size=4000)), reg_param=1)  # Imports don't count.
     with peak_bytes() as peak:
         fit((x, t), reg_param=1)
@@ -133,3 +133,24 @@ def test_a_search_over_many_levels_takes_the_summary_where_rows_are_many(rows, s
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.normal(size=(rows, 6))).assign(kind=pd.Categorical(np.arange(rows) % 520))
     assert fit((table, random.normal(size=rows)), reg_param=[1, 0.1]).report["solver"] == solver
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_dummy_columns_give_the_model_of_their_category(is_sparse, loss):
+    random = np.random.default_rng(0)
+    kinds, t = pd.Series(np.arange(2000) % 50, dtype="category"), random.random(2000) < 0.3
+    found = fit((pd.get_dummies(kinds, sparse=is_sparse), t), loss=loss)
+    assert_same(found, fit((kinds.to_frame(), t), loss=loss))
+
+
+def test_a_sparse_column_of_pandas_keeps_its_gaps_and_infinities():
+    x = pd.DataFrame({"a": pd.arrays.SparseArray([1 / 3, np.nan, 2, np.inf, 5], fill_value=np.nan)})
+    assert_model(fit((x, [1, 9, 6, 9, 15]), reg_param=0, missing="drop"), [3], 0)
+
+
+def test_blocks_that_are_mostly_zero_join_those_that_are_not():
+    x, t = one_hot(40_000)
+    x[:6000] += np.random.default_rng(0).random((6000, x.shape[1]))
+    for engine in ("summary", "block"):
+        assert_model(fit((x, t), reg_param=0.01, standardize=False, engine=engine), *ridge(x, t, 0.01), 1e-7)

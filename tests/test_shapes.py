@@ -151,8 +151,8 @@ def test_correlated_wide_columns_go_over_to_newtons_method():
 def test_a_search_goes_on_past_a_dip_to_useful_columns_in_small_units(share):
     random = np.random.default_rng(3)
     x = random.normal(size=(700, 260))
-    t = x[:, :180] @ random.normal(size=180) / 20 + x[:, -5:].sum(axis=1) / 2 + 0.3 * random.normal(size=700)
-    x[:, 180:] /= 100
+    t = x[:, :180] @ random.normal(size=180) / 20 + x[:, -5:].sum(axis=1) * 0.7 + 0.3 * random.normal(size=700)
+    x[:, 180:] /= 300
     model = fit((x, t), standardize=False, l1_ratio=share, engine="auto" if share else "block")
     assert model.report["validation"]["rmse"] < 0.45
 
@@ -161,3 +161,15 @@ def test_a_search_among_useless_columns_ends_early():
     x, t = wide(60, 600)
     tried = fit((x, t > 0), loss="logistic", l1_ratio=1).report["selection"]
     assert len(tried["losses"]) <= np.argmin(tried["losses"]) + 4
+
+
+@pytest.mark.slow
+def test_a_lasso_on_thousands_of_correlated_columns_converges():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(300, 2100)) + random.normal(size=(300, 1))
+    margin = x[:, :40] @ random.normal(size=40)
+    t = random.poisson(np.exp(1 + margin / margin.std()))
+    model = fit((x, t), loss="poisson", reg_param=1e-3, l1_ratio=1, standardize=False)
+    slopes, is_used = (t - model.predict(x)) @ x / 300, model.coefficients != 0
+    np.testing.assert_allclose(slopes[is_used], 1e-3 * np.sign(model.coefficients[is_used]), rtol=1e-4)
+    assert abs(slopes).max() < 1.0001e-3

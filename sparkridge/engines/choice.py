@@ -28,7 +28,7 @@ PASSES_COST_PER_ENTRY = 4000
 ALWAYS_NARROW = 512  # Up to this width the summary pays, however sparse the rows.
 # Where rows have few entries, a summary's cost is its factoring, width^3. A search by passes costs this for each row.
 SEARCH_COST_PER_ROW, FEW_ENTRIES = 1000, 64
-# An iterative solver's matrix pays up to the first width however sparse the rows, and to the second however few.
+# An iterative solver's matrix pays up to the first width on many rows however sparse, and to the second on however few.
 ANY_SPARSITY_WIDTH, ANY_ROWS_WIDTH = 1024, 256
 # On narrower matrices, BLAS's threads can spend longer waiting for each other than they save.
 THREADED_WIDTH = 2048
@@ -56,7 +56,8 @@ def _affords_matrix(needs: Needs, width: int, entries_per_row: float, rows: int)
     """For an iterative solver. Beside few rows, factoring it would cost more than many passes do."""
     if needs.unpenalized:
         return width <= MAX_MATRIX_WIDTH
-    is_cheap = width <= ANY_SPARSITY_WIDTH or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
+    any_sparsity = np.clip(np.cbrt(SEARCH_COST_PER_ROW * rows), ALWAYS_NARROW, ANY_SPARSITY_WIDTH)
+    is_cheap = width <= any_sparsity or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
     return is_cheap and width <= min(MAX_MATRIX_WIDTH, max(rows // 2, ANY_ROWS_WIDTH))
 
 

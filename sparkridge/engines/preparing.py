@@ -43,7 +43,7 @@ def mapped_blocks(needs: Needs, blocks: Iterator[Block]) -> Iterator[Mapped]:
         block = replace(block, t=t, offset=offset)
         for number, feature_map in enumerate(needs.maps):
             for piece in feature_map.apply(block):
-                yield Mapped(number, piece, tally)
+                yield Mapped(number, replace(piece, design=piece.design.thinned()), tally)
                 tally = Tally()
 
 

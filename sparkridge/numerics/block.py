@@ -93,5 +93,6 @@ def stacked(blocks: list[Block]) -> Block:
     return Block(Design.stacked([block.design for block in blocks]), **per_row)
 
 
-def block_rows(width: int) -> int:
-    return int(np.clip(BLOCK_CELLS // max(width, 1), 16, 2**16))
+def block_rows(width: int, columns: int = 1) -> int:
+    """Each column that is read by itself costs a call, so many of them need more rows to pay for those."""
+    return max(min(BLOCK_CELLS // max(width, 1), 2**16), min(4 * columns, 4096), 16)

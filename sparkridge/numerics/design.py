@@ -12,6 +12,7 @@ from sparkridge.optimize.driver import Vector
 
 Matrix = Any  # A two-dimensional ndarray, or a scipy.sparse.csr_array.
 SHORT_ROW = 32  # Products of so few dense columns are quicker when each column is contiguous.
+MOSTLY_ZERO = 1 / 16  # Up to this share of non-zeros, sparse products are the quicker.
 WELL_FILLED = 0.2  # The share of a column that isn't zero.
 
 
@@ -163,6 +164,16 @@ class Design:
         width = max(self.numeric, columns.max(initial=-1) + 1)
         shift = spread_over(columns, np.tile(values, (rows, 1)), width)
         return replace(self, x=csr(x.data, x.indices, x.indptr, width) - shift)
+
+    def thinned(self) -> "Design":
+        """With dense numbers made sparse if they are mostly zero, as dummy columns are."""
+        if sparse.issparse(x := self.x) or self.numeric <= SHORT_ROW:
+            return self
+        if np.count_nonzero(sample := x[:: len(x) // 16 + 1]) >= MOSTLY_ZERO * sample.size:
+            return self
+        rows, columns = np.divmod(np.flatnonzero(x != 0), x.shape[1])
+        starts = np.searchsorted(rows, np.arange(len(x) + 1))
+        return replace(self, x=csr(x[rows, columns].astype(float), columns, starts, x.shape[1]))
 
     def compacted(self) -> tuple["Design", Indices]:
         """Only the columns that these rows use, and which those are."""

@@ -1,6 +1,6 @@
 """Fold rows into a factor, by their products where that is safe, and otherwise by QR."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
@@ -16,7 +16,6 @@ SAFE_EIGENVALUE = 1e-4
 # The same once dependent columns are set aside. Thousands of one-hot levels go below the first bound.
 SAFE_AMONG_FREE = 1e-5
 SET_ASIDE = 1e-2  # A column is, if the others leave less than this share of its squared length.
-FEW_ASIDE = 0.1  # Beside more than this share of dense columns, QR of all is the quicker.
 QUICK_QR = 128  # Below this width, QR of a single buffer costs next to nothing.
 WAITING_ENTRIES = 2**17  # Enough to be worth a product, unless the rows are wide.
 SUMMED_ROWS = 2**14  # SciPy adds a product's terms one by one, so longer sums lose digits.
@@ -32,7 +31,7 @@ class Factorizer:
         self._factor: Matrix | None = None
         self._gram: Matrix | None = None
         self._certified = np.zeros(width)  # The Gram product's diagonal when it was last shown to be safe.
-        self._gram_is_safe = self._few_depend = True
+        self._gram_is_safe = True
 
     @property
     def _width(self) -> int:
@@ -61,26 +60,20 @@ class Factorizer:
     def _flush_sparse(self) -> None:
         rows, self._held = sparse.vstack(self._held, "csr"), []
         count = rows.shape[0]
-        if count < 2 * self._width or not self._add_by_products(_pieces(rows, SUMMED_ROWS)):
-            for own, space in self.spaces(count):
-                rows[own].toarray(out=space)
+        if count >= 2 * self._width and (equivalent := _equivalent_rows(rows)) is not None:
+            self._stack(equivalent)
+            return
+        for own, space in self.spaces(count):
+            rows[own].toarray(out=space)
 
     def _flush(self) -> None:
         rows, self._used = self._buffer[: self._used], 0
-        if not len(rows) or (self._gram_is_safe and self._add_to_gram(rows)):
-            return
-        self._few_depend = self._few_depend and self._add_by_products([rows])
-        if not self._few_depend:
+        if len(rows) and not (self._gram_is_safe and self._add_to_gram(rows)):
             self._stack(rows)
 
     def _stack(self, rows: Matrix) -> None:
         upper = np.zeros((self._width,) * 2, order="F") if self._factor is None else self._factor
         self._factor = stack_factor(upper, rows)
-
-    def _add_by_products(self, pieces: Sequence[Matrix]) -> bool:
-        if (rows := _equivalent_rows(pieces)) is not None:
-            self._stack(rows)
-        return rows is not None
 
     def _add_to_gram(self, rows: Matrix) -> bool:
         """Unless that isn't safe."""
@@ -114,19 +107,19 @@ def _pieces(rows: Matrix, size: int) -> list[Matrix]:
     return [rows] if count <= size else [rows[start : start + size] for start in range(0, count, size)]
 
 
-def _equivalent_rows(pieces: Sequence[Matrix]) -> Matrix | None:
-    """At most as many rows as columns, with the products of those in `pieces`. None if QR is the better way.
+def _equivalent_rows(sparse_rows: Matrix) -> Matrix | None:
+    """At most as many rows as columns, with the same products. None if QR is the better way.
 
     Products serve for the columns that are safely independent. What those leave of the few others, such as the last
     level of a one-hot category, is taken from the rows themselves and factored by QR, and so keeps its digits.
     """
+    pieces = _pieces(sparse_rows, SUMMED_ROWS)
     gram: Matrix = sum(map(products, pieces))
     if not np.isfinite(gram).all():
         return None
     root, free = pivoted_root(gram, SET_ASIDE)
     aside = np.setdiff1d(np.flatnonzero(gram.diagonal()), free)
-    most_aside = len(free) if sparse.issparse(pieces[0]) else FEW_ASIDE * len(gram)
-    if len(aside) > most_aside or _cholesky(gram[np.ix_(free, free)], SAFE_AMONG_FREE) is None:
+    if len(aside) > len(free) or _cholesky(gram[np.ix_(free, free)], SAFE_AMONG_FREE) is None:
         return None
     if not len(aside):
         return root

@@ -6,13 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from sparkridge.numerics.block import Block
-from sparkridge.numerics.design import Matrix, csr, dense, spread_over, weighted
+from sparkridge.numerics.design import MOSTLY_ZERO, Matrix, csr, dense, spread_over, weighted
 from sparkridge.numerics.factoring import Factorizer
 from sparkridge.numerics.factors import joined_factor, moved, smallest_factor, solve_gram, with_indicators
 from sparkridge.numerics.subsets import Mask
 from sparkridge.optimize.driver import Vector
-
-MOSTLY_ZERO = 1 / 16  # Up to this share of non-zeros, sparse products are the quicker.
 
 
 @dataclass(frozen=True)

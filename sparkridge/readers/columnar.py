@@ -32,8 +32,7 @@ def _instant_types(leaves: Any, layout: Layout, own_names: dict[str, str]) -> di
 def _batch_rows(layout: Layout) -> int:
     if any(column.sparse for column in layout.features):
         return 2**15
-    # Each plain column costs a call of its own, so many columns need more rows to pay for those.
-    return max(block_rows(layout.width or 1), min(4 * len(layout.features), 4096))
+    return block_rows(layout.width or 1, len(layout.features))
 
 
 @dataclass(frozen=True)

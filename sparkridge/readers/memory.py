@@ -104,7 +104,7 @@ def open_memory(data: Any) -> Table:
         described.append(
             cells.describe(column, columns[column][:SAMPLE_ROWS], from_row(name, 0)) if is_text else Column(column)
         )
-    step = block_rows(cells_per_row)
+    step = block_rows(cells_per_row, len(columns))
     per_split = -(-rows // split_count(8 * cells_per_row * rows))
     splits = [MemorySplit(name, columns, i, min(per_split, rows - i), step) for i in range(0, rows, per_split)]
     return Table(name, described, splits, named=bool(extras) or name != "X")
@@ -127,6 +127,7 @@ def _arrow_table(x: Any, name: str) -> Any:
 def _from_series(series: Any) -> Any:
     if series.dtype == object and len(series) and hasattr(series.iloc[0], "toArray"):  # From Spark's toPandas.
         series = series.map(lambda vector: vector.toArray(), na_action="ignore")
+    series = series.sparse.to_dense() if hasattr(series.array, "to_dense") else series
     is_coded = series.dtype == "category"
     with suppress(pa.ArrowException, TypeError, OverflowError):
         array = pa.array(series, from_pandas=True)

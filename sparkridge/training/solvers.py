@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkridge.engines.block_engine import BlockEngine
-from sparkridge.engines.engine import Engine
+from sparkridge.engines.engine import MAX_MATRIX_WIDTH, Engine
 from sparkridge.errors import option, require
 from sparkridge.numerics import lasso
 from sparkridge.numerics.closed_form import ridge_path, solve_ridge
@@ -70,8 +70,10 @@ def vectors_per_run(engine: Engine, name: str) -> int:
 def solve(jobs: Sequence[Job], options: Options) -> list[Solution]:
     engine = jobs[0].problem.engine
     name = solver_name(engine, options, max(job.reg_param for job in jobs))
-    allowed, as_costly = options.iterations or EXACT_ITERATIONS, engine.width**2 // CELLS_PER_ITERATION
-    if name != "lbfgs" or options.solver != "auto" or options.rank or as_costly >= allowed:
+    allowed = options.iterations or EXACT_ITERATIONS
+    as_costly = min(engine.width**2 // CELLS_PER_ITERATION, EXACT_ITERATIONS // 2)
+    may_hand_over = options.solver == "auto" and not options.rank and engine.width <= MAX_MATRIX_WIDTH
+    if name != "lbfgs" or not may_hand_over or as_costly >= allowed:
         return _solve_by(name, engine, jobs, options)
     solutions = _solve_by(name, engine, jobs, replace(options, iterations=as_costly))
     if all(solution.converged for solution in solutions):
