@@ -40,6 +40,10 @@ def _most_rows(needs: Needs, rows: int | None, numeric: int, width: int) -> floa
     return rows if rows and needs.takes_short_factors and width - numeric <= MAX_SHORT_LEVELS else np.inf
 
 
+def _rows_pay_for_factoring(width: int, rows: int) -> bool:
+    return width**3 <= SEARCH_COST_PER_ROW * rows
+
+
 def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float, rows: int, most_rows: float) -> bool:
     """`rows` is 0 if they aren't counted yet."""
     if choice != "auto":
@@ -48,7 +52,7 @@ def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float
     fits = side <= MAX_MATRIX_WIDTH and summary_bytes(needs.views, width, most_rows) <= WORKING_BYTES
     pays = needs.unpenalized or width <= ALWAYS_NARROW or width * side <= PASSES_COST_PER_ENTRY * entries_per_row
     if len(needs.training) > 1 and entries_per_row <= FEW_ENTRIES:
-        pays |= width**3 <= SEARCH_COST_PER_ROW * rows
+        pays |= _rows_pay_for_factoring(width, rows)
     return needs.loss.quadratic and fits and pays
 
 
@@ -56,7 +60,7 @@ def _affords_matrix(needs: Needs, width: int, entries_per_row: float, rows: int)
     """For an iterative solver. Beside few rows, factoring it would cost more than many passes do."""
     if needs.unpenalized:
         return width <= MAX_MATRIX_WIDTH
-    any_sparsity = np.clip(np.cbrt(SEARCH_COST_PER_ROW * rows), ALWAYS_NARROW, ANY_SPARSITY_WIDTH)
+    any_sparsity = ANY_SPARSITY_WIDTH if _rows_pay_for_factoring(width, rows) else ALWAYS_NARROW
     is_cheap = width <= any_sparsity or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
     return is_cheap and width <= min(MAX_MATRIX_WIDTH, max(rows // 2, ANY_ROWS_WIDTH))
 

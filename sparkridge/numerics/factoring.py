@@ -28,6 +28,7 @@ class Factorizer:
         self._buffer, self._capacity = np.empty((0, width)), max(1024 + 2 * width, WAITING_ENTRIES // width)
         self._used = 0
         self._held: list[Matrix] = []
+        self._held_entries = 0
         self._factor: Matrix | None = None
         self._gram: Matrix | None = None
         self._certified = np.zeros(width)  # The Gram product's diagonal when it was last shown to be safe.
@@ -54,11 +55,12 @@ class Factorizer:
 
     def add_sparse(self, rows: Matrix) -> None:
         self._held.append(rows)
-        if sum(one.nnz for one in self._held) >= max(WAITING_ENTRIES, 2 * self._width**2):
+        self._held_entries += rows.nnz
+        if self._held_entries >= max(WAITING_ENTRIES, 2 * self._width**2):
             self._flush_sparse()
 
     def _flush_sparse(self) -> None:
-        rows, self._held = sparse.vstack(self._held, "csr"), []
+        rows, self._held, self._held_entries = sparse.vstack(self._held, "csr"), [], 0
         count = rows.shape[0]
         if count >= 2 * self._width and (equivalent := _equivalent_rows(rows)) is not None:
             self._stack(equivalent)
