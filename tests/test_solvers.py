@@ -183,9 +183,9 @@ def test_rank_is_ridge_on_the_top_principal_components(engine):
     ],
 )
 def test_input_past_a_limit_is_refused(width, options, message):
-    x = sparse.csr_array((np.ones(10**5), np.arange(10**5), [0, 50_000, 10**5]), shape=(2, width))
+    x = sparse.eye_array(10**5, width, format="csr")
     with pytest.raises(SparkRidgeError, match=message):
-        fit((x, [1, 2]), **{"reg_param": 1} | options)
+        fit((x, np.arange(10**5)), **{"reg_param": 1} | options)
 
 
 def test_a_full_disk_is_a_clear_error_and_no_blocks_remain(tmp_path, problem, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from helpers import FORMAT_1, cli, write
 from hypothesis import given
 from hypothesis import strategies as st
 from pyspark.ml.feature import VectorAssembler
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.special import expit
 
 from sparkridge import ConvergenceWarning, SparkRidgeError, UnseenLevelWarning, fit, load
@@ -147,6 +148,37 @@ def test_collinear_and_constant_terms_are_named(loss, engine):
     identified = ["intercept", "x", "shop=c"]
     np.testing.assert_allclose(table.loc[identified, COLUMNS], plain.loc[identified, COLUMNS], rtol=1e-5)
     assert "collinear" in model.summary() and "z, twice, shop=b, town=s" in model.summary()
+
+
+@given(seed=st.integers(0, 10**6), rows=st.integers(3, 30), width=st.integers(2, 40), intercept=st.booleans())
+def test_any_rank_gives_the_shortest_solution_and_names_what_is_undetermined(seed, rows, width, intercept):
+    random = np.random.default_rng(seed)
+    x, t = random.normal(size=(rows, width)) * 10.0 ** random.integers(-2, 3, width), random.normal(size=rows)
+    x[: rows // 3, width // 4 :] = 0  # So that few rows can still determine the first terms.
+    x[:, -1] = x[:, width // 2] * 3
+    model = fit((x, t), reg_param=0, intercept=intercept, standardize=False)
+    centred = x - intercept * x.mean(axis=0)
+    inverse = np.linalg.pinv(centred, 1e-11)
+    np.testing.assert_allclose(model.coefficients, inverse @ t, atol=1e-7 * abs(inverse @ t).max())
+    null = linalg.null_space(centred / np.linalg.norm(centred, axis=0), 1e-11)
+    assert (model.table()["note"][-width:] == "collinear").tolist() == (abs(null).sum(axis=1) > 1e-9).tolist()
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+def test_more_columns_than_rows_need_no_square_matrix_to_be_examined(loss):
+    random = np.random.default_rng(0)
+    x, t = random.normal(size=(60, 3000)), random.integers(0, 2, 60)
+    x[:40, 2:], t[x[:, 0] > 1] = 0, 0
+    x[:, 0], x[40:, 1] = x[:, 0] > 1, 0
+    tracemalloc.start()
+    table = fit((x, t), reg_param=0, loss=loss).table()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 3000**2 / 2 and table["note"].tolist() == ["", "separated", ""] + ["collinear"] * 2998
+    rest = np.flatnonzero(x[:40, 0] == 0)
+    family = sm.families.Binomial() if loss == "logistic" else sm.families.Poisson()
+    expected = sm.GLM(t[rest], sm.add_constant(x[rest, 1]), family).fit(tol=1e-12)
+    np.testing.assert_allclose(table.iloc[[0, 2], :2], np.column_stack([expected.params, expected.bse]), rtol=1e-4)
 
 
 def test_separation_is_named_and_not_printed():

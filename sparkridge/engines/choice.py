@@ -48,7 +48,7 @@ def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float
     """`rows` is 0 if they aren't counted yet."""
     if choice != "auto":
         return choice == "summary"
-    side = int(min(width, most_rows))
+    side = width if needs.unpenalized else int(min(width, most_rows))  # Pivoting a short factor is slow.
     fits = side <= MAX_MATRIX_WIDTH and summary_bytes(needs.views, width, most_rows) <= WORKING_BYTES
     pays = needs.unpenalized or width <= ALWAYS_NARROW or width * side <= PASSES_COST_PER_ENTRY * entries_per_row
     if len(needs.training) > 1 and entries_per_row <= FEW_ENTRIES:
@@ -59,7 +59,7 @@ def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float
 def _affords_matrix(needs: Needs, width: int, entries_per_row: float, rows: int) -> bool:
     """For an iterative solver. Beside few rows, factoring it would cost more than many passes do."""
     if needs.unpenalized:
-        return width <= MAX_MATRIX_WIDTH
+        return width <= min(MAX_MATRIX_WIDTH, max(rows, ANY_ROWS_WIDTH))
     any_sparsity = ANY_SPARSITY_WIDTH if _rows_pay_for_factoring(width, rows) else ALWAYS_NARROW
     is_cheap = width <= any_sparsity or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
     return is_cheap and width <= min(MAX_MATRIX_WIDTH, max(rows // 2, ANY_ROWS_WIDTH))

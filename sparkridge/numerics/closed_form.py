@@ -13,11 +13,10 @@ from sparkridge.numerics.factors import (
     factor_of,
     is_short,
     smallest_factor,
-    smallest_singular_value,
     squared_up,
     stack_factor,
-    unit_columns,
 )
+from sparkridge.numerics.span import Span, span_of
 from sparkridge.optimize.driver import Vector
 
 # One SVD serves many lambdas, but only resolves columns whose lengths are this alike.
@@ -38,42 +37,33 @@ def least_squares(a: Matrix, b: Vector) -> tuple[Vector, int]:
 
     Unlike numpy.linalg.lstsq, it takes no column for zero because another is far larger.
     """
-    width = a.shape[1]
-    return solve_ridge(np.linalg.qr(np.column_stack([a, b]), mode="r"), np.zeros(width), np.ones(width))[:2]
+    factor = factor_of(np.column_stack([a, b]))
+    return solution_in(span_of(factor[:, :-1], SINGULAR, factor[:, -1]), np.ones(a.shape[1]))[:2]
 
 
-def _penalized(factor: Matrix, penalty: Vector) -> Matrix:
-    factor = squared_up(factor)
-    return stack_factor(factor, np.diag(np.append(np.sqrt(penalty), 0)), triangular=True) if penalty.any() else factor
+def penalized_span(factor: Matrix, penalty: Vector, singular: float) -> Span:
+    """For |Xw - t|^2 + sum(penalty * w^2), given the factor of [X t]."""
+    factor = stack_factor(squared_up(factor), np.diag(np.append(np.sqrt(penalty), 0)), triangular=True)
+    return span_of(factor[:, :-1], singular, factor[:, -1])
 
 
-def solve_ridge(factor: Matrix, penalty: Vector, metric: Vector, singular: float = SINGULAR) -> Exact:
-    """Minimize |Xw - t|^2 + sum(penalty * w^2), given the factor of [X t].
-
-    Of many solutions, w is the one with the smallest |metric * w|.
-    """
-    w = np.zeros(len(penalty))
-    scaled, used, lengths = unit_columns(_penalized(factor, penalty), keep_last=True)
-    if not len(used):
-        return Exact(w, 0)
-    matrix, target = scaled[:-1, :-1], scaled[:-1, -1]
-    if (smallest := smallest_singular_value(matrix)) > 100 * singular:
-        solution = linalg.solve_triangular(matrix, target, check_finite=False)
-        w[used] = solution / lengths
-        residual_share = abs(scaled[-1, -1]) / (float(np.linalg.norm(solution)) or np.inf)
-        return Exact(w, len(used), EPSILON / smallest * (1 + residual_share / smallest))
-    left, values, right = linalg.svd(matrix)
-    rank = int(np.sum(values > singular * values[0]))
-    solution = right[:rank].T @ (left[:, :rank].T @ target / values[:rank]) / lengths
-    if rank < len(used):
-        # Rounding in a null vector must not tie it to an unrelated column of a very different scale.
-        null_space = np.where(abs(right[rank:]) > singular, right[rank:], 0).T / lengths[:, None]
-        norm = np.where(metric[used] > 0, metric[used], 1.0)
-        weighted = norm[:, None] * null_space
-        sizes = np.linalg.norm(weighted, axis=0)
-        solution -= null_space @ (linalg.lstsq(weighted / sizes, norm * solution)[0] / sizes)
-    w[used] = solution
-    return Exact(w, rank, np.inf if rank == len(used) else 0.0)
+def solution_in(span: Span, metric: Vector) -> Exact:
+    """The w that comes nearest to its target. Of many, the one with the smallest |metric * w|."""
+    lengths, free, upper, target, dependent, makeup, smallest = span
+    w, rank = np.zeros(len(lengths)), len(free)
+    solution = linalg.solve_triangular(upper, target[:rank], check_finite=False)
+    if len(dependent):
+        # What the dependent columns take on, the free ones give up. The best share is itself a ridge regression.
+        units = lengths / np.where(metric > 0, metric, 1.0)
+        trade = np.column_stack([makeup * units[dependent], solution]) / units[free, None]
+        (share,) = ridge_path(smallest_factor(trade), np.ones(len(dependent)), [1.0], singular=0.0)
+        taken = share.w * units[dependent]
+        w[dependent], solution, error = taken / lengths[dependent], solution - makeup @ taken, 0.0
+    else:
+        residual_share = float(np.linalg.norm(target[rank:]) / (np.linalg.norm(solution) or np.inf))
+        error = EPSILON / smallest * (1 + residual_share / smallest) if smallest else np.inf
+    w[free] = solution / lengths[free]
+    return Exact(w, rank, error)
 
 
 def ridge_path(factor: Matrix, scale: Vector, penalties: Sequence[float], singular: float) -> list[Exact]:
@@ -91,7 +81,7 @@ def ridge_path(factor: Matrix, scale: Vector, penalties: Sequence[float], singul
     are_alike = len(used) and not len(free) and sizes.max() < LIKE_LENGTHS * sizes.min()
     if not (is_wide or (are_alike and len(penalties) >= FEW_PENALTIES)):
         factor = squared_up(factor)
-        return [solve_ridge(factor, penalty * scale**2, scale, singular) for penalty in penalties]
+        return [solution_in(penalized_span(factor, penalty * scale**2, singular), scale) for penalty in penalties]
     a, t = (factor[:, used] if len(used) < len(scale) else factor[:, :-1]) / scale[used], factor[:, -1]
     ws = np.zeros((len(penalties), len(scale)))
     if are_alike and (found := _from_product(a, t, np.array(penalties))) is not None:
@@ -134,9 +124,9 @@ def _in_row_space(a: Matrix, free: Matrix, t: Vector, penalties: Sequence[float]
     return np.hstack([path[:, : len(a)] @ basis[np.argsort(order)].T, path[:, len(a) :]])
 
 
-def newton_step(factor: Matrix, penalty: Vector, gradient: Vector) -> Vector:
-    """(X'X + diag(penalty))^-1 @ gradient, over the columns that aren't zero, for a problem of full rank."""
-    scaled, used, lengths = unit_columns(_penalized(factor, penalty)[:, :-1])
+def newton_step(span: Span, gradient: Vector) -> Vector:
+    """The inverse of the free columns' products, times the gradient."""
+    lengths, free, upper, *_ = span
     step = np.zeros(len(gradient))
-    step[used] = linalg.cho_solve((scaled, False), gradient[used] / lengths) / lengths
+    step[free] = linalg.cho_solve((upper, False), gradient[free] / lengths[free]) / lengths[free]
     return step

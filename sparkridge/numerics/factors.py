@@ -76,28 +76,6 @@ def moved(factor: Matrix, shift: Vector) -> Matrix:
     return factor
 
 
-def unit_columns(factor: Matrix, keep_last: bool = False) -> tuple[Matrix, Indices, Vector]:
-    """The square factor of the columns that aren't zero, each of length 1, with their numbers and their lengths."""
-    width = factor.shape[1] - keep_last
-    lengths = np.linalg.norm(factor[:, :width], axis=0)
-    used = np.flatnonzero(lengths)
-    if len(used) < width:
-        factor = factor_of(factor[:, np.append(used, np.full(int(keep_last), width))])
-    return factor[: factor.shape[1]] / np.append(lengths[used], np.ones(int(keep_last))), used, lengths[used]
-
-
-def smallest_singular_value(upper: Matrix) -> float:
-    """An estimate from above, by inverse iteration."""
-    if abs(upper.diagonal()).min() < EPSILON:
-        return 0.0
-    vector, growth = np.cos(np.arange(len(upper)) ** 2), 1.0
-    with np.errstate(all="ignore"):
-        for _ in range(3):
-            vector = linalg.cho_solve((upper, False), vector / np.linalg.norm(vector), check_finite=False)
-            growth = float(np.linalg.norm(vector))
-    return growth**-0.5 if np.isfinite(growth) else 0.0
-
-
 def pivoted_root(gram: Matrix, smallest_pivot: float = SMALLEST_PIVOT) -> tuple[Matrix, Indices]:
     """Rows R with R'R = gram, as many as its rank, and the columns in which they are upper triangular."""
     if not gram.diagonal().any():

@@ -35,13 +35,6 @@ class Penalty:
         gradient = self.curvature * w
         return float(gradient @ w / 2), gradient
 
-    def without_held(self, factor: Matrix) -> Matrix:
-        """A factor of [X t] in which the held columns are zero, so that no solution uses them."""
-        if self.held:
-            factor = factor.copy()
-            factor[:, self.held] = 0
-        return factor
-
 
 class Basis(NamedTuple):
     directions: Matrix

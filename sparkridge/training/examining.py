@@ -1,8 +1,9 @@
 """One more pass at the solution, when it is needed: to refine it, or for its standard errors."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +11,14 @@ import numpy as np
 from sparkridge.engines.engine import MAX_MATRIX_WIDTH
 from sparkridge.engines.preparing import Shift
 from sparkridge.model.terms import Inference
-from sparkridge.numerics.closed_form import newton_step
+from sparkridge.numerics.closed_form import newton_step, penalized_span
 from sparkridge.numerics.compact import Mapped
 from sparkridge.numerics.design import Matrix
-from sparkridge.numerics.factors import SINGULAR_WITH_SUMS, squared_up
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import merge_dicts
 from sparkridge.numerics.subsets import Mask
 from sparkridge.numerics.sums import Gram, View, in_view
-from sparkridge.numerics.uncertainty import Information, Inverse, inverse_of
+from sparkridge.numerics.uncertainty import FewRows, Information, Inverse, inverse_of
 from sparkridge.optimize.driver import Vector
 from sparkridge.options import Options
 from sparkridge.training.problem import Problem
@@ -41,11 +41,14 @@ class _Request(NamedTuple):
     grams: list[str]  # The weights under which the design's products are wanted.
     precision: Any  # Residuals need more digits than the solution that they are to correct.
     curvature: float  # A usual row's.
+    has_few_rows: bool
 
 
 def _sums_at_solution(request: _Request, blocks: Iterable[Mapped]) -> dict[str, Any]:
     loss, w = request.loss, request.w.astype(request.precision)
-    grams: dict[str, Gram] = defaultdict(lambda: Gram(len(w)))
+    grams: dict[str, Gram | FewRows] = defaultdict(FewRows if request.has_few_rows else lambda: Gram(len(w)))
+    if "scores" in request.grams:
+        grams["scores"] = Gram(len(w))
     totals = {"gradient": 0 * w, "slope": 0.0, "pearson": 0.0}
     for raw in in_view(blocks, request.view):
         block = request.shift(raw, request.precision) if request.shift else raw
@@ -75,14 +78,16 @@ def examine(
     engine, refines = problem.engine, solution.error > TOLERATED_ERROR
     infers = not reg_param and not options.approximate and engine.width <= MAX_MATRIX_WIDTH
     factor = engine.factor(problem.view, problem.intercept) if refines or infers else None
-    factor = factor if factor is None else squared_up(factor)
     wanted = {"uncertain": factor is None, "scores": options.robust}
     grams, sums = [name for name, is_wanted in wanted.items() if infers and is_wanted], {}
     if refines or grams:
         precision = np.longdouble if refines else float
         b = solution.b if problem.intercept else engine.origin[:-1].astype(precision) @ solution.w - engine.origin[-1]
         shift = None if engine.source.origin is None else Shift.of(engine.source.origin)
-        request = _Request(problem.view, engine.loss, shift, solution.w, b, grams, precision, problem.curvature)
+        has_few_rows = engine.tally.rows < engine.width
+        request = _Request(
+            problem.view, engine.loss, shift, solution.w, b, grams, precision, problem.curvature, has_few_rows
+        )
         sums = engine.source.aggregate(
             partial(_sums_at_solution, request), merge_dicts, 16 * len(grams) * engine.width**2
         )
@@ -98,7 +103,9 @@ def examine(
 def _refined(problem: Problem, reg_param: float, solution: Solution, factor: Matrix, sums: dict[str, Any]) -> Solution:
     penalty, weight, anchor = problem.penalty(reg_param), problem.moments.weight, problem.unscaled().anchor
     gradient = sums["gradient"] - sums["slope"] * anchor + weight * penalty.value_and_gradient(solution.w)[1]
-    step = newton_step(penalty.without_held(factor), weight * reg_param * problem.scale**2, gradient.astype(float))
+    added = weight * reg_param * problem.scale**2
+    span = penalized_span(factor, added, problem.engine.singular) if reg_param else problem.span
+    step = newton_step(span, gradient.astype(float))
     b = solution.b + anchor @ step - problem.intercept * sums["slope"] / weight
     return solution._replace(w=solution.w - step, b=float(b), refined=True)
 
@@ -106,30 +113,28 @@ def _refined(problem: Problem, reg_param: float, solution: Solution, factor: Mat
 def _inverses(problem: Problem, factor: Matrix, sums: dict[str, Any]) -> tuple[Inverse, Inverse, Mask]:
     """That of the design, that of the information, and the terms that separate."""
     engine, held, origin = problem.engine, problem.penalty(0.0).held, problem.engine.origin[:-1]
-    nothing = np.zeros(engine.width + 1, bool)
+    (weight, mean, variance), nothing = problem.moments, np.zeros(engine.width + 1, bool)
     if factor is not None:
-        means = problem.moments.mean[:-1] if problem.intercept else None
-        exact = inverse_of(Information(factor[:, :-1], problem.moments.weight, means, origin), held, engine.singular)
+        exact = inverse_of(Information(problem.span, weight, mean[:-1], origin, problem.intercept))
         return exact, exact, nothing
 
-    def inverted(gram: Matrix) -> Inverse:
-        information = Information.of_gram(gram, problem.moments.variance[:-1] > 0, origin, problem.intercept)
-        return inverse_of(information, held, SINGULAR_WITH_SUMS)
+    def information_of(*names: str) -> Any:
+        total = reduce(operator.add, (sums[name] for name in names if name in sums))
+        return Information.of(total, variance[:-1] > 0, origin, problem.intercept, held)
 
-    uncertain = sums["uncertain"]
-    design = inverted(uncertain + sums.get("as usual", 0))
+    design = inverse_of(information_of("uncertain", "as usual"))
     if "certain" not in sums:
         return design, design, nothing
-    if not uncertain[0, 0]:
+    if not (uncertain := information_of("uncertain")):
         return design, design._replace(root=design.root[:, :0]), ~design.constant
-    without = inverted(uncertain)
+    without = inverse_of(uncertain)
     if without.root.shape[1] >= design.root.shape[1]:
-        return design, inverted(uncertain + sums["certain"]), nothing
+        return design, inverse_of(information_of("uncertain", "certain")), nothing
     flattened = without.constant & ~design.constant
     separated = flattened | (without.undetermined & ~design.undetermined)
     # A column that the other rows hold at one value, not 0, trades against the intercept.
-    values = (uncertain[0, 1:] / uncertain[0, 0] + origin)[flattened[1:]]
-    separated[0] |= bool((abs(values) > 1e-9 * np.sqrt(problem.moments.variance[:-1][flattened[1:]])).any())
+    values = (uncertain.means + origin)[flattened[1:]]
+    separated[0] |= bool((abs(values) > 1e-9 * np.sqrt(variance[:-1][flattened[1:]])).any())
     return design, without, separated
 
 

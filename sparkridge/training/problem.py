@@ -10,6 +10,7 @@ from scipy import linalg
 from sparkridge.engines.engine import Engine
 from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.objective import Basis, Coordinates, Objective, Penalty
+from sparkridge.numerics.span import Span, span_of
 from sparkridge.numerics.subsets import Indices
 from sparkridge.numerics.sums import Moments, View
 from sparkridge.optimize.driver import Vector
@@ -68,6 +69,13 @@ class Problem:
         with_rows = (columns[self.moments.mean[columns] > 0] for columns in self.references)
         held = [] if reg_param else [int(columns[0]) for columns in with_rows if len(columns)]
         return Penalty(reg_param, self.scale if len(self.standardized) else 1.0, held, self.l1_ratio)
+
+    @cached_property
+    def span(self) -> Span:
+        """Of the engine's factor, for a fit without a penalty."""
+        factor: Matrix = self.engine.factor(self.view, self.intercept)
+        is_free = ~np.isin(np.arange(self.engine.width), self.penalty(0.0).held)
+        return span_of(factor[:, :-1] * is_free, self.engine.singular, factor[:, -1])
 
     def spread(self) -> Vector:
         """The mean square of each column of [X t], about its mean if there is an intercept."""

@@ -167,9 +167,8 @@ def _needs(options: Options, holdout: Holdout, loss: Loss) -> Needs:
         maps=holdout.maps,
         loss=loss,
         count_nonzeros=options.standardize is None,
-        unpenalized=(unpenalized := 0 in (options.reg_param or ())),
+        unpenalized=0 in (options.reg_param or ()),
         # An elastic net can keep far more terms than there are rows, and solves a square system in those.
-        takes_short_factors=options.solver in ("auto", "closed")
-        and not (unpenalized or options.rank or options.l1_ratio % 1),
+        takes_short_factors=options.solver in ("auto", "closed") and not (options.rank or options.l1_ratio % 1),
         partitions=options.solver in ("divide", "local"),
     )

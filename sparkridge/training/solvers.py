@@ -12,7 +12,7 @@ from sparkridge.engines.block_engine import BlockEngine
 from sparkridge.engines.engine import MAX_MATRIX_WIDTH, Engine
 from sparkridge.errors import option, require
 from sparkridge.numerics import lasso
-from sparkridge.numerics.closed_form import ridge_path, solve_ridge
+from sparkridge.numerics.closed_form import ridge_path, solution_in
 from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.objective import Objective
 from sparkridge.optimize.driver import History, Run, Vector
@@ -122,10 +122,7 @@ def _closed_form(problem: Problem, jobs: Sequence[Job], options: Options) -> lis
     penalties = [problem.moments.weight * job.reg_param for job in jobs if job.reg_param]
     path = iter(ridge_path(factor, scale, penalties, engine.singular))
     for job in jobs:
-        if job.reg_param:
-            w, rank, error = next(path)
-        else:
-            w, rank, error = solve_ridge(problem.penalty(0).without_held(factor), 0 * scale, scale, engine.singular)
+        w, rank, error = next(path) if job.reg_param else solution_in(problem.span, scale)
         solutions.append(Solution(w, float(origin[-1] - origin[:-1] @ w), True, rank, error=error))
     return solutions
 
