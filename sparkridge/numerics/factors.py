@@ -113,7 +113,7 @@ def with_indicators(factor: Matrix, cross: Matrix, pairs: Matrix) -> tuple[Matri
 def damped_root(hessian: Matrix) -> Matrix:
     """The upper Cholesky factor, with just enough added to the diagonal that flat directions have one."""
     diagonal = hessian.diagonal()
-    size = float(diagonal.mean()) or 1.0
+    size = float(diagonal.sum() / len(diagonal)) or 1.0
     # Alike for all columns, which leads to the shortest solution, unless it would swamp one.
     sizes = np.where(diagonal > 0, np.minimum(size, 1e4 * diagonal), size)
     for damping in DAMPINGS:

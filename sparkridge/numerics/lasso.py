@@ -14,7 +14,7 @@ from scipy import linalg
 from sparkridge.numerics.design import Matrix
 from sparkridge.numerics.factors import damped_root
 from sparkridge.numerics.subsets import Indices
-from sparkridge.optimize.driver import Vector
+from sparkridge.optimize.driver import Vector, norm
 from sparkridge.optimize.methods import least_subgradient
 
 ROUNDS, SWEEPS = 200, 50
@@ -28,24 +28,23 @@ class Hessian(NamedTuple):
 
     matrix: Matrix
     is_root: bool = False
-    added: Vector | float = 0.0
+    added: Vector | None = None
 
     @classmethod
     def of_rows(cls, rows: Matrix) -> "Hessian":
         return cls(np.asfortranarray(rows), True) if 2 * len(rows) < rows.shape[1] else cls(rows.T @ rows)
 
     def times(self, v: Vector) -> Vector:
-        if not self.is_root:
-            return np.asarray(self.matrix @ v + self.added * v)
-        used = np.flatnonzero(v)
-        return np.asarray(self.matrix[:, used] @ v[used] @ self.matrix + self.added * v)
+        product = self.matrix[:, v != 0] @ v[v != 0] @ self.matrix if self.is_root else self.matrix.dot(v)
+        return np.asarray(product if self.added is None else product + self.added * v)
 
     def among(self, own: Indices) -> Matrix:
         if self.is_root:
             part = (columns := self.matrix[:, own]).T @ columns
         else:
             part = self.matrix.take(own, axis=0).take(own, axis=1)
-        part.flat[:: len(own) + 1] += np.broadcast_to(self.added, self.matrix.shape[1])[own]
+        if self.added is not None:
+            part.flat[:: len(own) + 1] += self.added[own]
         return part
 
 
@@ -55,21 +54,22 @@ def minimize(
     """The minimum, and whether its subgradient is within `tolerance`. The Hessian's diagonal should be near 1."""
     v, slopes = w.copy(), gradient
     for attempt in range(rounds):
-        residual = least_subgradient(v, slopes, l1)
-        least = max(tolerance, 1e-14 * float(abs(v).sum())) / np.sqrt(len(v) or 1)
-        if np.linalg.norm(residual) <= tolerance or not (wrong := abs(residual) > least).any():
+        if norm(residual := least_subgradient(v, slopes, l1)) <= tolerance:
+            return v, True
+        least = max(tolerance, 1e-14 * float(abs(v).sum())) / len(v) ** 0.5
+        if not (wrong := abs(residual) > least).any():
             return v, True
         entering = wrong & (v == 0)
-        if (most := max(int(np.count_nonzero(v)), MANY_ENTERING)) < entering.sum():  # Most would only leave again.
+        count = np.count_nonzero(entering)
+        if (most := max(int(np.count_nonzero(v)), MANY_ENTERING)) < count:  # Most would only leave again.
             entering &= abs(residual) >= np.partition(abs(residual[entering]), -most)[-most]
-        if entering.sum() > FEW_ENTERING or (entering.any() and attempt >= DIRECT_ROUNDS and attempt % 2):
+        if count > FEW_ENTERING or (count and attempt >= DIRECT_ROUNDS and attempt % 2):
             own = np.flatnonzero((entering | (v != 0)) & (l1 > 0))
             v[own] = _coordinate_descent(hessian.among(own), slopes[own], l1[own], v[own])
             v[own] *= abs(v[own]) > least
             slopes, entering = gradient + hessian.times(v - w), entering & (l1 == 0)
-        own = np.flatnonzero(entering | (v != 0))
-        signs = np.where(v[own], np.sign(v[own]), -np.sign(residual[own])) * (l1[own] > 0)
-        v[own] = _in_orthant(hessian.among(own), slopes[own] + l1[own] * signs, signs, v[own])
+        (own,), signs = np.nonzero(entering | (v != 0)), np.sign(np.where(v, v, -residual) * l1)
+        v[own] = _in_orthant(hessian.among(own), (slopes + l1 * signs)[own], signs[own], v[own])
         slopes = gradient + hessian.times(v - w)
     return v, False
 

@@ -80,14 +80,13 @@ class Coordinates:
         in_w -= in_b * self.anchor
         in_w *= self.unit
         in_v = self.basis.directions.T @ in_w if self.basis else in_w
-        return in_v.copy() if self.intercept_unit is None else np.append(in_v, self.intercept_unit * in_b)
+        return in_v.copy() if self.intercept_unit is None else np.concatenate([in_v, [self.intercept_unit * in_b]])
 
     def scaled(self, in_w: Matrix, added: Vector | float) -> Matrix:
         """A Hessian in w, with `added` on its diagonal, as one in v without a basis. `in_w` is used up."""
-        units = np.broadcast_to(self.unit, len(in_w))
         in_w.flat[:: len(in_w) + 1] += added
-        in_w *= units
-        in_w *= units[:, None]
+        in_w *= self.unit
+        in_w *= np.reshape(self.unit, (-1, 1))
         return in_w
 
     def hessian(self, gram: Matrix, added: Vector | float) -> tuple[Matrix, Vector]:
@@ -99,8 +98,8 @@ class Coordinates:
         centred, off_anchor = gram[1:, 1:] - np.outer(gram[0, 1:], means), means - self.anchor
         if self.intercept_unit is None:
             return self.scaled(centred + gram[0, 0] * np.outer(off_anchor, off_anchor), added), np.zeros(self.size)
-        hessian = np.pad(self.scaled(centred, added), (0, 1))
-        hessian[-1, -1] = gram[0, 0] * self.intercept_unit**2
+        hessian = np.zeros(gram.shape)
+        hessian[:-1, :-1], hessian[-1, -1] = self.scaled(centred, added), gram[0, 0] * self.intercept_unit**2
         return hessian, np.append(off_anchor * self.unit / self.intercept_unit, 0)
 
 

@@ -8,7 +8,7 @@ from scipy.linalg import blas
 
 from sparkridge.numerics import lasso
 from sparkridge.numerics.design import Matrix
-from sparkridge.optimize.driver import Vector
+from sparkridge.optimize.driver import Vector, norm
 from sparkridge.optimize.methods import least_subgradient
 from sparkridge.optimize.two_loop import Pairs, remember, two_loop_recursion
 
@@ -42,14 +42,14 @@ class Kinked:
     l1: Vector
 
     def step(self, w: Vector, gradient: Vector) -> Vector:
-        tolerance = INEXACT * float(np.linalg.norm(least_subgradient(w, gradient, self.l1)))
+        tolerance = INEXACT * norm(least_subgradient(w, gradient, self.l1))
         return lasso.minimize(lasso.Hessian(self.hessian), gradient, self.l1, w, tolerance, ROUNDS)[0] - w
 
     def learn(self, s: Vector, y: Vector) -> None:
         expected = self.hessian @ s
-        if s @ y > 1e-8 * (s @ expected) > 0:
-            both = np.stack([y, expected])
-            self.hessian += (both.T / [s @ y, -s @ expected]) @ both
+        if (found := s.dot(y)) > 1e-8 * (foreseen := s.dot(expected)) > 0:
+            both = np.array([y, expected])
+            self.hessian += (both.T / [found, -foreseen]) @ both
 
 
 @dataclass
@@ -65,4 +65,6 @@ class Sheared:
         return p
 
     def learn(self, s: Vector, y: Vector) -> None:
-        self.inner.learn(np.append(s[:-1], s[-1] + self.shear @ s), y - self.shear * y[-1])
+        s = s.copy()
+        s[-1] += self.shear.dot(s)
+        self.inner.learn(s, y - self.shear * y[-1])

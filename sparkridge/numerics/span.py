@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from sparkridge.numerics.design import Matrix
-from sparkridge.numerics.factors import EPSILON
+from sparkridge.numerics.factors import EPSILON, factor_of
 from sparkridge.numerics.subsets import Indices
 from sparkridge.optimize.driver import Vector
 
@@ -32,7 +32,7 @@ def span_of(rows: Matrix, singular: float, target: Vector | None = None) -> Span
         return Span(lengths, used, scaled[:0], target, used, scaled[:0], 1.0)
     if len(rows) >= count:
         if scaled[count:].any() or linalg.bandwidth(scaled[:count])[0]:  # That function misreads a tall matrix.
-            both = np.linalg.qr(np.column_stack([scaled, target]), mode="r")
+            both = factor_of(np.column_stack([scaled, target]))
             scaled, target = both[:, :-1], both[:, -1]
         if (smallest := _smallest_singular_value(upper := scaled[:count])) > 100 * singular:
             return Span(lengths, used, upper, target, used[:0], upper[:, :0], smallest)

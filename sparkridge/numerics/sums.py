@@ -100,7 +100,7 @@ def _first_twins(candidates: Candidates) -> list[int]:
     marks = abs(b) + abs(w[:, :64]).sum(axis=1)
     for i, j in np.argwhere(np.tril(abs(marks - marks[:, None]) <= ROUNDING * marks, -1)).tolist():
         if firsts[i] == i and firsts[j] == j and abs(b[i] - b[j]) <= ROUNDING * marks[j]:
-            firsts[i] = j if np.allclose(w[i], w[j], ROUNDING, 0) else i
+            firsts[i] = j if (abs(w[i] - w[j]) <= ROUNDING * abs(w[j])).all() else i
     return firsts
 
 

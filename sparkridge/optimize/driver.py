@@ -1,5 +1,6 @@
 """Advance many optimizer runs in lock-step, so that they share each pass over the data."""
 
+import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -12,6 +13,11 @@ Evaluation = tuple[float, Vector]
 
 # Costs closer than this, relatively, differ by rounding alone.
 ROUNDING = 1e-12
+
+
+def norm(v: Vector) -> float:
+    """NumPy's own takes three times as long on a short vector, which a search of small data has thousands of."""
+    return math.sqrt(v.dot(v))
 
 
 class Probe(NamedTuple):
@@ -46,10 +52,10 @@ class History:
     @classmethod
     def until(cls, small: float) -> "History":
         """One that ends when the gradient's norm is that small."""
-        return cls(lambda gradient: bool(np.linalg.norm(gradient) <= small))
+        return cls(lambda gradient: norm(gradient) <= small)
 
     def record(self, w: Vector, cost: float, gradient: Vector) -> None:
-        if not (np.isfinite(cost) and np.isfinite(gradient).all()):
+        if not (math.isfinite(cost) and np.isfinite(gradient).all()):
             self.stop = "diverged"
             return
         self.costs.append(float(cost))

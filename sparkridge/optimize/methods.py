@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable
 
 import numpy as np
 
-from sparkridge.optimize.driver import Evaluation, Known, Optimizer, Probe, Vector
+from sparkridge.optimize.driver import Evaluation, Known, Optimizer, Probe, Vector, norm
 from sparkridge.optimize.two_loop import Pairs, remember, two_loop_recursion
 
 LINE_SEARCH_TRIALS, LONGEST_MOVE = 30, 10
@@ -21,7 +21,7 @@ def linear_cg(w: Vector, iterations: int, tolerance: float, reach: float) -> Opt
     _, gradient = yield w
     p = -gradient
     for k in range(iterations):
-        distance = reach / np.linalg.norm(p)
+        distance = reach / norm(p)
         hessian_p = ((yield Probe(w + distance * p))[1] - gradient) / distance
         squared_norm, curvature = gradient @ gradient, p @ hessian_p
         if not curvature > 0:
@@ -31,19 +31,21 @@ def linear_cg(w: Vector, iterations: int, tolerance: float, reach: float) -> Opt
         gradient = gradient + (squared_norm / curvature) * hessian_p
         del hessian_p  # A wide vector would otherwise stay alive through the next pass.
         p = (gradient @ gradient / squared_norm) * p - gradient
-        if np.linalg.norm(gradient) <= tolerance or k == iterations - 1:
+        if norm(gradient) <= tolerance or k == iterations - 1:
             _, gradient = yield w
             p = -gradient
 
 
 def kink(l1: Vector | None, start: Vector, end: Vector) -> float:
     """How much an L1 penalty with these weights grows between two points."""
-    return 0.0 if l1 is None else float(l1 @ (abs(end) - abs(start)))
+    return 0.0 if l1 is None else float(l1.dot(abs(end) - abs(start)))
 
 
 def least_subgradient(w: Vector, gradient: Vector, l1: Vector | None) -> Vector:
     """Of the smooth part plus the L1 penalty. It is zero at the optimum."""
-    return gradient if l1 is None else gradient + np.where(w, l1 * np.sign(w), -gradient.clip(-l1, l1))
+    if l1 is None:
+        return gradient
+    return gradient + np.where(w, np.copysign(l1, w), np.copysign(np.minimum(abs(gradient), l1), -gradient))
 
 
 def backtrack(
@@ -58,7 +60,7 @@ def backtrack(
         next_w = w + step * p
         if keep_signs:
             next_w[(next_w * w < 0) & (np.asarray(l1) > 0)] = 0
-        if np.array_equal(next_w, w):
+        if (next_w == w).all():
             break
         next_cost, next_gradient = yield Probe(next_w)
         move, growth = next_w - w, kink(l1, w, next_w)

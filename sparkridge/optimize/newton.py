@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from sparkridge.optimize.driver import Known, Optimizer, Probe, Vector
+from sparkridge.optimize.driver import Known, Optimizer, Probe, Vector, norm
 from sparkridge.optimize.methods import backtrack, kink, least_subgradient
 
 SLOW = 0.1  # An iteration that leaves more than this share of the way.
@@ -55,12 +55,12 @@ def newton(
         assert curvature.quadratic
         p = curvature.quadratic.step(w, gradient)
         decrement = np.sqrt(abs(gradient @ p + kink(l1, w, w + p)))
-        distance = max(float(np.linalg.norm(least_subgradient(w, gradient, l1))), strictness * decrement)
-        yield Known(w, cost + kink(l1, 0 * w, w), np.array([distance]))
+        distance = max(norm(least_subgradient(w, gradient, l1)), strictness * decrement)
+        yield Known(w, whole_cost := cost + kink(l1, np.zeros(1), w), np.array([distance]))
         if not left:
             return
-        if np.isfinite(before) and (expected := distance * max(decrement / before, SLOW / 2)) <= trusted:
-            yield Known(w + p, cost + kink(l1, 0 * w, w) - decrement**2 / 2, np.array([expected]))
+        if before < np.inf and (expected := distance * max(decrement / before, SLOW / 2)) <= trusted:
+            yield Known(w + p, whole_cost - decrement**2 / 2, np.array([expected]))
         curvature.age, curvature.cost = curvature.age + 1, cost
         curvature.is_wanted |= curvature.age >= curvature.patience and decrement > SLOW * before
         before = decrement

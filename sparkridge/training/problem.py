@@ -22,7 +22,7 @@ ALIKE = 100  # Variances within this factor.
 
 
 def _reciprocal_root(values: Vector) -> Vector:
-    return np.divide(1, np.sqrt(values.clip(0)), out=np.zeros_like(values), where=values > 0)
+    return 1 / np.sqrt(np.where(values > 0, values, np.inf))
 
 
 @dataclass(eq=False)
@@ -84,22 +84,29 @@ class Problem:
 
     def objective(self, reg_param: float) -> Objective:
         """Coordinates are centred, and scaled by the Hessian's diagonal."""
-        penalty, coordinates = self.penalty(reg_param), self.unscaled()
+        penalty = self.penalty(reg_param)
+        if not (self.directions and self.engine.width):
+            return self._objective(penalty, self._unit(penalty))
+        unit, directions, variances = self._principal
+        basis = Basis(directions * _reciprocal_root(self.curvature * variances + reg_param))
+        return self._objective(replace(penalty, held=[]), unit, basis)
+
+    def _objective(self, penalty: Penalty, unit: Vector, basis: Basis | None = None) -> Objective:
         if self.intercept:
-            coordinates = replace(coordinates, base=self.base_margin, intercept_unit=self.curvature**-0.5)
-        if self.directions and self.engine.width:
-            unit, directions, variances = self._principal
-            basis = Basis(directions * _reciprocal_root(self.curvature * variances + reg_param))
-            return Objective(
-                self.view, replace(penalty, held=[]), replace(coordinates, unit=unit, basis=basis), self._reach()
-            )
-        is_free = self.spread()[:-1] > 0
+            coordinates = Coordinates(self.moments.mean[:-1], self.base_margin, unit, self.curvature**-0.5, basis)
+        else:
+            coordinates = replace(self.unscaled(), unit=unit, basis=basis)
+        return Objective(self.view, penalty, coordinates, self._reach)
+
+    def _unit(self, penalty: Penalty) -> Vector:
+        spread = self.spread()[:-1]
+        is_free = spread > 0
         is_free[penalty.held] = False
-        unit = _reciprocal_root(self.curvature * self.spread()[:-1] + penalty.curvature) * is_free
-        if not reg_param and not len(self.standardized) and self.engine.width >= self.engine.tally.fitted_rows:
+        unit = _reciprocal_root(self.curvature * spread + penalty.curvature) * is_free
+        if not penalty.reg_param and not len(self.standardized) and self.engine.width >= self.engine.tally.fitted_rows:
             # Of the many solutions, descent finds the shortest in its own coordinates, so they must be the user's.
-            unit = is_free * unit[is_free].min(initial=np.inf).clip(max=1e150)
-        return Objective(self.view, penalty, replace(coordinates, unit=unit), self._reach())
+            return np.asarray(is_free * unit[is_free].min(initial=np.inf).clip(max=1e150))
+        return unit
 
     @cached_property
     def is_like_whole(self) -> bool:
@@ -117,12 +124,11 @@ class Problem:
 
     def objective_as_fold(self, reg_param: float) -> Objective:
         """In the lender's units, so that its matrices suit."""
-        objective = self.objective(reg_param)
-        if self.lender is self:
-            return objective
-        own, lent = objective.coordinates.unit, self.lender.objective(reg_param).coordinates.unit
-        unit = np.where((own == 0) | (lent == 0), own, lent)
-        return replace(objective, coordinates=replace(objective.coordinates, unit=unit))
+        if (lender := self.lender) is self:
+            return self.objective(reg_param)
+        penalty = self.penalty(reg_param)
+        own, lent = self._unit(penalty), lender._unit(lender.penalty(reg_param))
+        return self._objective(penalty, np.where((own == 0) | (lent == 0), own, lent))
 
     def _loss_gradient(self, w: Vector, b: float) -> Vector:
         """Without the penalty. It takes a pass."""
@@ -139,10 +145,8 @@ class Problem:
     def zeroing_lambda(self) -> float:
         """The smallest at which an L1 penalty holds every coefficient at 0."""
         gradient = self._loss_gradient(np.zeros(self.engine.width), self.objective(1.0).coordinates.base)
-        varied = (self.spread()[:-1] > 0) & (self.scale > 0)
-        varied &= abs(gradient) > 1e-9 * self._reach() * np.sqrt(
-            self.curvature * self.spread()[:-1]
-        )  # Or it is rounding.
+        rounding = 1e-9 * self._reach * np.sqrt(self.curvature * self.spread()[:-1])
+        varied = (self.spread()[:-1] > 0) & (self.scale > 0) & (abs(gradient) > rounding)
         return float(abs(gradient[varied] / self.scale[varied]).max(initial=0) / self.l1_ratio)
 
     def preconditioner(self, reg_param: float) -> Basis | None:
@@ -168,6 +172,7 @@ class Problem:
         coordinates = self.engine.plain_objective(0.0, self.view).coordinates
         return replace(coordinates, anchor=self.moments.mean[:-1]) if self.intercept else coordinates
 
+    @cached_property
     def _reach(self) -> float:
         loss, mean, spread = self.engine.loss, self.label_mean, np.sqrt(self.spread()[-1])
         return float(max(spread, 1e-6 * abs(mean)) * loss.slope_per_residual(mean) / self.curvature**0.5) or 1.0
