@@ -94,7 +94,7 @@ class Factorizer:
         """The factor, or None if there were no rows."""
         if self._held:
             self._flush_sparse()
-        if self._gram is None and (self._width < QUICK_QR or self._used < 2 * self._width):
+        if self._gram is None and (self._width < QUICK_QR or self._used < self._width):
             factors = [smallest_factor(self._buffer[: self._used].copy())] if self._used else []
         else:
             self._flush()
