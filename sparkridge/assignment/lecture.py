@@ -27,9 +27,7 @@ def _best_decaying_descent(train: TrainingSet, reg_param: float, iterations: int
     steps = [rounded(step / train.curvature(reg_param)) for step in (1, 2, 3, 4)]
     objective = train.engine.plain_objective(reg_param, View())
     runs = {step: Run(decaying_descent(np.zeros(train.width), step, iterations), objective) for step in steps}
-    train.engine.drive(
-        list(runs.values()),
-    )
+    train.engine.drive(list(runs.values()))
     best = min(steps, key=lambda step: runs[step].history.costs[-1])
     return {"step": best, "history": runs[best].history.costs}
 

@@ -127,8 +127,8 @@ def results_table(results: dict[str, Any]) -> str:
 def write_outputs(results: dict[str, Any], figures: Mapping[str, Figure], folder: str) -> list[str]:
     """Everything is made first and only then moved into place, so a failure leaves the earlier set whole."""
     results = {"version": VERSION, **results, "ranking": ranking(results)}
-    with tempfile.TemporaryDirectory() as name, ExitStack() as moves:
-        scratch = Path(name)
+    with tempfile.TemporaryDirectory() as temporary, ExitStack() as moves:
+        scratch = Path(temporary)
         (scratch / "results.json").write_text(json.dumps(results, indent=1, allow_nan=False))
         for name, figure in figures.items():
             save_figure(figure, scratch / name)

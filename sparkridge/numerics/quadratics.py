@@ -14,7 +14,7 @@ from sparkridge.optimize.two_loop import Pairs, remember, two_loop_recursion
 
 MEMORY = 20
 # With L1 a step ends once this share of its subgradient is left, or after so many rounds. It still leads downhill.
-INEXACT, ROUNDS = 1e-2, 8
+INEXACT, STEP_ROUNDS = 1e-2, 8
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Kinked:
 
     def step(self, w: Vector, gradient: Vector) -> Vector:
         tolerance = INEXACT * norm(least_subgradient(w, gradient, self.l1))
-        return lasso.minimize(lasso.Hessian(self.hessian), gradient, self.l1, w, tolerance, ROUNDS)[0] - w
+        return lasso.minimize(lasso.Hessian(self.hessian), gradient, self.l1, w, tolerance, STEP_ROUNDS)[0] - w
 
     def learn(self, s: Vector, y: Vector) -> None:
         expected = self.hessian @ s

@@ -33,7 +33,7 @@ class Candidates(NamedTuple):
 
 
 @dataclass
-class LossSums(Additive):
+class LossSums:
     """Weighted sums for each of k candidates: of 1, of the loss, and of the loss's derivatives in w and in b."""
 
     weight: Vector

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from sparkridge.errors import SparkRidgeError, option, require
 from sparkridge.numerics.design import Matrix, csr
 from sparkridge.readers import numerals
+from sparkridge.readers.arrays import contiguous
 from sparkridge.readers.numerals import Marks
 from sparkridge.readers.table import Column
 
@@ -20,8 +21,7 @@ _TEXTS = (pa.string(), pa.null())
 
 def plain(array: Any) -> Any:
     """One contiguous array, without a dictionary, and with text as plain strings."""
-    if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    array = contiguous(array)
     if pa.types.is_dictionary(array.type):
         array = plain(array.dictionary).take(array.indices)
     return array.cast(pa.string()) if array.type in (pa.large_string(), pa.string_view()) else array

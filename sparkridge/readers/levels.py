@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from sparkridge.errors import SparkRidgeError, option
 from sparkridge.numerics.subsets import Indices
 from sparkridge.readers import numerals
+from sparkridge.readers.arrays import contiguous
 
 MISSING_LEVEL = "(missing)"
 MAX_LEVELS = 100_000
@@ -27,8 +28,7 @@ _COMMA_NUMBER = re.compile(r"(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?\d+,\d+")
 
 def spelled(array: Any, name: str) -> tuple[Any, Any]:
     """For each cell an index into an array of levels, in which a level may stand twice."""
-    if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    array = contiguous(array)
     try:
         encoded = array if pa.types.is_dictionary(array.type) else pc.dictionary_encode(array)
         text = _as_text(encoded.dictionary)

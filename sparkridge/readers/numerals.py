@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkridge.numerics.merging import Additive
+from sparkridge.readers.arrays import as_mask
 
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 NULLS = [spelling for word in MISSING for spelling in {word, word.upper()}]
@@ -35,8 +35,7 @@ class Marks(NamedTuple):
 
 
 def matches(text: Any, pattern: str) -> Any:
-    found = pc.match_substring_regex(text, rf"(?i)^\s*({pattern})\s*$").fill_null(False)
-    return np.from_dlpack(found.cast(pa.uint8())).view(bool)
+    return as_mask(pc.match_substring_regex(text, rf"(?i)^\s*({pattern})\s*$").fill_null(False))
 
 
 def _tidied(text: Any) -> Any:

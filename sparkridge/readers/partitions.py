@@ -8,11 +8,13 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from sparkridge.readers.numerals import NUMBER
+
 GAP = "__HIVE_DEFAULT_PARTITION__"
 # The first type that takes all of a column's values, if they are spelled for it.
 _TYPES = (
     (r"[+-]?\d+", (pa.int32(), pa.int64(), pa.decimal128(38))),
-    (r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|NaN|Infinity)", (pa.float64(),)),
+    (rf"{NUMBER}|[+-]?(NaN|Infinity)", (pa.float64(),)),
     (r"\d{4}-\d\d-\d\d", (pa.date32(),)),
     (r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d+)?)?", (pa.timestamp("us"),)),
 )

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sparkridge.numerics.subsets import Indices, Mask
+from sparkridge.readers.arrays import as_mask
 from sparkridge.readers.text import LINE_END, line_end
 
 BLANKS = " "  # As a separator: any run of spaces and tabs.
@@ -70,9 +71,9 @@ class Records:
         data = data.replace(separator.encode(), b"\n")
         table = read_table(data or b"\n", ["cell"], separator, True, column_types={"cell": pa.string()})
         cells = table["cell"].combine_chunks()
-        ends = np.flatnonzero(_mask(pc.is_in(cells, pa.array(_BREAKS.values()))))
+        ends = np.flatnonzero(as_mask(pc.is_in(cells, pa.array(_BREAKS.values()))))
         starts, lines = np.append(0, ends + 1), np.arange(len(ends) + 1)
-        if (quoted := _mask(pc.match_substring(cells, "\n"))).any():
+        if (quoted := as_mask(pc.match_substring(cells, "\n"))).any():
             inner = np.from_dlpack(pc.count_substring_regex(cells, "\n[\ufddd-\ufddf]\n"))
             lines[1:] += inner.cumsum()[ends]
             endings = {mark: ending for ending, mark in _BREAKS.items()}
@@ -83,17 +84,13 @@ class Records:
 
     def filled_widths(self) -> Indices:
         """Each row's width without the blank cells at its end."""
-        filled = _mask(pc.not_equal(pc.utf8_trim_whitespace(self.cells), "")).copy()
+        filled = as_mask(pc.not_equal(pc.utf8_trim_whitespace(self.cells), "")).copy()
         filled[self.starts + self.widths] = False
         latest = np.maximum.accumulate(np.where(filled, np.arange(len(filled)), -1))
         return np.maximum(latest[self.starts + self.widths] + 1 - self.starts, 0)
 
     def column(self, index: int, rows: Mask) -> Any:
         return self.cells.take(self.starts[rows] + index)
-
-
-def _mask(booleans: Any) -> Mask:
-    return np.from_dlpack(booleans.cast(pa.uint8())).view(bool)
 
 
 @cache

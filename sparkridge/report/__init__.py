@@ -1,1 +1,1 @@
-"""What people read: terminal text, figures and the PDF."""
+"""What people read: terminal text, notebook tables and figures."""

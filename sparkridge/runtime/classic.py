@@ -85,7 +85,7 @@ class RddParts(Parts):
         with cached(self.rdd, pyspark.StorageLevel.DISK_ONLY) as placed:
             sizes = RddParts(placed.mapValues(lambda outcome: Outcome(list(map(len, outcome.values)), outcome.error)))
             found = sorted(sizes.collect(progress), key=lambda pair: pair[0])
-            groups = np.cumsum([outcome.checked().values[0] for _, outcome in found], dtype=int) // STREAM_BYTES
+            groups = np.cumsum([outcome.result() for _, outcome in found], dtype=int) // STREAM_BYTES
             group_of = dict(zip((place for place, _ in found), groups.tolist(), strict=True))
             yield RddParts(
                 placed.repartitionAndSortWithinPartitions(int(groups.max(initial=0)) + 1, group_of.__getitem__)

@@ -58,6 +58,9 @@ class Outcome:
             raise self.error
         return self
 
+    def result(self) -> Any:
+        return self.checked().values[0]
+
 
 class Parts(ABC):
     """A lazy collection of objects, in numbered partitions."""
@@ -115,7 +118,7 @@ class Parts(ABC):
                 yield (number, i, is_last), Outcome([piece])
 
         pieces = self.map(placed).in_order(progress, is_small_and_ordered=False)
-        return results_of((outcome.values[0], place[-1]) for place, outcome in pieces)
+        return results_of((outcome.result(), place[-1]) for place, outcome in pieces)
 
 
 class Cluster(ABC):
@@ -140,6 +143,11 @@ class Cluster(ABC):
     @abstractmethod
     def shared(self, value: T) -> AbstractContextManager[Callable[[], T]]:
         """A function that gives `value` inside tasks."""
+
+
+def scratch_folders() -> list[str]:
+    """The executor's own, which Spark removes when the executor ends."""
+    return os.environ["SPARK_LOCAL_DIRS"].split(",")
 
 
 def partition_number() -> int:

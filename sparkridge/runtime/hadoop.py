@@ -4,7 +4,6 @@ Spark's text source is the one that streams a file of any size, whatever its byt
 its own disk, and reads that as it would a local file.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,12 +20,13 @@ from pyspark.sql import functions as sql
 
 from sparkridge.errors import require
 from sparkridge.numerics.block import Block
+from sparkridge.readers.arrays import as_mask
 from sparkridge.readers.decode import Share
 from sparkridge.readers.filesystems import CODEC_SUFFIXES, LocalFiles
 from sparkridge.readers.table import SPLIT_BYTES, Table
 from sparkridge.readers.text import LOOK_AHEAD, TextSplit
 from sparkridge.runtime.classic import Classic, RddParts
-from sparkridge.runtime.cluster import OFFSET_BITS, Outcome, PartitionFunction, Parts, spark_errors
+from sparkridge.runtime.cluster import OFFSET_BITS, Outcome, PartitionFunction, Parts, scratch_folders, spark_errors
 from sparkridge.runtime.dataset import UNCOUNTED, task_count
 from sparkridge.runtime.progress import Progress
 from sparkridge.runtime.spark import SparkDataset
@@ -111,7 +111,7 @@ class HadoopDataset(SparkDataset):
         elif self.numbered and splits[1:]:
             found = self._map_splits(lambda mine: [Outcome.of(dict, ((i, split.count_rows()) for i, split in mine))])
             for outcome in found.collect():
-                for number, count in outcome.checked().values[0].items():
+                for number, count in outcome.result().items():
                     counts[number] = count
         return list(map(int, counts.cumsum() - counts))
 
@@ -160,7 +160,7 @@ def _runs(batches: Iterable[Any]) -> Iterator[tuple[Place, Any]]:
     for batch in filter(len, batches):
         lines = batch["line"]
         offsets = np.frombuffer(lines.buffers()[1], f"i{8 if 'large' in str(lines.type) else 4}")[lines.offset :]
-        firsts = np.flatnonzero(np.from_dlpack(batch["path"].is_valid().cast("uint8"))).tolist()
+        firsts = np.flatnonzero(as_mask(batch["path"].is_valid())).tolist()
         for first, end in zip([0, *firsts], [*firsts, len(batch)], strict=True):
             if first < end:
                 if uri := batch["path"][first].as_py():
@@ -174,7 +174,7 @@ def _on_copies(
     def copies() -> Iterator[tuple[int, Any]]:
         for place, runs in groupby(_runs(batches), key=lambda run: run[0]):
             number, split = splits[place]
-            with NamedTemporaryFile(dir=os.environ["SPARK_LOCAL_DIRS"].split(",")[0]) as copy:
+            with NamedTemporaryFile(dir=scratch_folders()[0]) as copy:
                 copy.writelines(data for _, data in runs)
                 if _is_whole(split) and copy.tell() != split.size:  # The file had no line end as its last byte.
                     copy.truncate(copy.tell() - 1)

@@ -52,7 +52,7 @@ class SparkDataset(Dataset):
         with self.cluster.shared(task) as get_task:
             placed = self.flat_map(lambda blocks: _placed_results(get_task(), blocks))
             for _, outcome in placed.in_order(self.progress, self.gives_small_parts_in_order):
-                yield pickle.loads(outcome.checked().values[0])
+                yield pickle.loads(outcome.result())
 
     def points(self, rows: Rows, feature_map: FeatureMap) -> Any:
         """On classic Spark, an RDD of the chosen rows as (features, label) pairs."""

@@ -1,7 +1,6 @@
 """Keep blocks memory-mapped on executors' disks, and survive the loss of either."""
 
 import operator
-import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 
 from sparkridge.numerics.block import Block
 from sparkridge.runtime.block_files import read_blocks, write_blocks
-from sparkridge.runtime.cluster import Cluster, Outcome, PartitionFunction, Parts, quietly
+from sparkridge.runtime.cluster import Cluster, Outcome, PartitionFunction, Parts, quietly, scratch_folders
 from sparkridge.runtime.dataset import Blocks, Merge, Prepare, T, Task
 from sparkridge.runtime.progress import Progress
 from sparkridge.runtime.threads import map_on_threads
@@ -68,7 +67,7 @@ class _Stored:
             rerun = self.names.map(lambda i, stored: [Outcome.of(_rerun, key, get_task(), i, missed[i], *stored)])
             for start in range(0, len(missed), slots):
                 for outcome in rerun.collect(only=sorted(missed)[start : start + slots]):
-                    total = join(total, outcome.checked().values[0])
+                    total = join(total, outcome.result())
         self.folders |= total.folders
         self.size = total.size
         return total.result
@@ -96,8 +95,7 @@ def _join(merge: Merge[Any], left: _Partial, right: _Partial) -> _Partial:
 
 
 def _folders(key: str) -> list[Path]:
-    """In the executor's own scratch space, which Spark removes when the executor ends."""
-    return [Path(folder, key) for folder in os.environ["SPARK_LOCAL_DIRS"].split(",")]
+    return [Path(folder, key) for folder in scratch_folders()]
 
 
 def _path(key: str, name: str) -> Path:
@@ -118,7 +116,7 @@ def _numbered(index: int, blocks: Iterable[Block]) -> Iterator[Block]:
 
 
 def _run_on_stored(key: str, task: Task[Any], handles: list[tuple[int, Outcome]]) -> _Partial:
-    names = {index: outcome.checked().values[0] for index, outcome in sorted(handles)}
+    names = {index: outcome.result() for index, outcome in sorted(handles)}
     missed, sizes = {}, []
 
     def blocks() -> Iterator[Block]:
@@ -134,7 +132,7 @@ def _run_on_stored(key: str, task: Task[Any], handles: list[tuple[int, Outcome]]
 
 def _rerun(key: str, task: Task[Any], index: int, name: str, stored: Outcome) -> _Partial:
     _path(key, name).parent.mkdir(mode=0o700, exist_ok=True)
-    shutil.move(_path(key, stored.checked().values[0]), _path(key, name))
+    shutil.move(_path(key, stored.result()), _path(key, name))
     return _run_on_stored(key, task, [(index, Outcome([name]))])
 
 

@@ -40,7 +40,7 @@ class FileDataset(SparkDataset):
 
     def _each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         outcomes = self.cluster.parallelize(items).map(lambda _, own: [Outcome.of(function, item) for item in own])
-        return [outcome.checked().values[0] for outcome in outcomes.collect()]
+        return [outcome.result() for outcome in outcomes.collect()]
 
     def flat_map(self, function: PartitionFunction) -> Parts:
         layout = self.layout

@@ -95,7 +95,7 @@ def _start(job: Job, objective: Objective) -> Vector:
     return coordinates.vector(job.start.w, job.start.b) if job.start and job.reg_param else np.zeros(coordinates.size)
 
 
-def _coordinate_descent(problem: Problem, jobs: Sequence[Job], options: Options) -> list[Solution]:
+def _lasso_path(problem: Problem, jobs: Sequence[Job], options: Options) -> list[Solution]:
     """Each lambda starts from the one before. All share one Hessian, and only add to its diagonal."""
     factor: Matrix = problem.engine.factor(problem.view, problem.intercept)
     shared, width = problem.objective(min(job.reg_param for job in jobs if job.reg_param)), problem.engine.width
@@ -236,7 +236,7 @@ def _local_updates(engine: BlockEngine, jobs: Sequence[Job], options: Options) -
 
 _SOLVERS: dict[str, Callable[..., list[Solution]]] = {
     "closed": partial(_on_summary, _closed_form),
-    "cd": partial(_on_summary, _coordinate_descent),
+    "cd": partial(_on_summary, _lasso_path),
     "newton": _newton,
     "cg": partial(_exact, "cg"),
     "lbfgs": partial(_exact, "lbfgs"),
