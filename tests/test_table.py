@@ -164,8 +164,8 @@ def test_any_rank_gives_the_shortest_solution_and_names_what_is_undetermined(see
     assert (model.table()["note"][-width:] == "collinear").tolist() == (abs(null).sum(axis=1) > 1e-9).tolist()
 
 
-@pytest.mark.parametrize("loss", ["logistic", "poisson"])
-def test_more_columns_than_rows_need_no_square_matrix_to_be_examined(loss):
+@pytest.mark.parametrize(("loss", "note"), [("logistic", "separated"), ("poisson", "collinear")])
+def test_more_columns_than_rows_need_no_square_matrix_to_be_examined(loss, note):
     random = np.random.default_rng(0)
     x, t = random.normal(size=(60, 3000)), random.integers(0, 2, 60)
     x[:40, 2:], t[x[:, 0] > 1] = 0, 0
@@ -174,11 +174,37 @@ def test_more_columns_than_rows_need_no_square_matrix_to_be_examined(loss):
     table = fit((x, t), reg_param=0, loss=loss).table()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 8 * 3000**2 / 2 and table["note"].tolist() == ["", "separated", ""] + ["collinear"] * 2998
+    assert peak < 8 * 3000**2 / 2 and table["note"].tolist() == ["", "separated", ""] + [note] * 2998
     rest = np.flatnonzero(x[:40, 0] == 0)
     family = sm.families.Binomial() if loss == "logistic" else sm.families.Poisson()
     expected = sm.GLM(t[rest], sm.add_constant(x[rest, 1]), family).fit(tol=1e-12)
     np.testing.assert_allclose(table.iloc[[0, 2], :2], np.column_stack([expected.params, expected.bse]), rtol=1e-4)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("width", [80, 600])
+def test_a_wide_gamma_fit_is_the_shortest_through_its_labels(width, standardize, intercept):
+    random = np.random.default_rng(1)
+    x, t = (random.normal(size=(50, width)) + 1) * 10 ** random.uniform(-2, 2, width), random.gamma(3, size=50)
+    model = fit((x, t), reg_param=0, loss="gamma", intercept=intercept, standardize=standardize)
+    scale = x.std(axis=0) if standardize else 1
+    shortest = np.linalg.pinv((x - intercept * x.mean(axis=0)) / scale, 1e-11) @ np.log(t)
+    np.testing.assert_allclose(model.coefficients * scale, shortest, atol=1e-6 * abs(shortest).max())
+    np.testing.assert_allclose(model.predict(x), t, rtol=1e-6)
+
+
+@pytest.mark.parametrize("width", [600, 4100])
+def test_one_column_in_huge_units_does_not_end_a_wide_fit(width):
+    random = np.random.default_rng(1)
+    x, t = random.normal(size=(50, width)), random.poisson(2, 50) + 1
+    x[:, 2] *= 1e10
+    np.testing.assert_allclose(fit((x, t), reg_param=0, loss="poisson", standardize=False).predict(x), t, rtol=1e-5)
+
+
+def test_no_terms_at_all_predict_even_odds():
+    model = fit((sparse.csr_array((4, 3)), [0, 1, 0, 1]), reg_param=0, loss="logistic", intercept=False)
+    assert model.predict(np.ones((1, 3))) == 0.5
 
 
 def test_separation_is_named_and_not_printed():
@@ -194,7 +220,7 @@ def test_separation_is_named_and_not_printed():
         and model.predict(frame)[frame["shop"] == "c"].max() < 1e-6
     )
     wholly = fit(([[-2.0], [-1], [1], [2]], [0, 0, 1, 1]), reg_param=0, loss="logistic")
-    assert wholly.table()["note"].tolist() == ["separated"] * 2
+    assert wholly.table()["note"].tolist() == ["separated"] * 2 and "errors are classical" not in wholly.summary()
 
 
 def test_tables_without_errors_say_so():

@@ -10,6 +10,7 @@ import numpy as np
 from sparkridge.engines.engine import Engine, require_finite
 from sparkridge.numerics.compact import Compact, Mapped, UsedColumns, renumbered
 from sparkridge.numerics.design import Matrix
+from sparkridge.numerics.grams import Gram
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import add_into, merge_dicts
 from sparkridge.numerics.objective import Coordinates, Objective, Penalty
@@ -17,7 +18,6 @@ from sparkridge.numerics.scores import Scores
 from sparkridge.numerics.subsets import Rows
 from sparkridge.numerics.sums import (
     Candidates,
-    Gram,
     LossSums,
     Moments,
     View,
@@ -56,7 +56,7 @@ def _scores(
 
 
 def _gram(view: View, width: int, blocks: Iterable[Mapped]) -> Matrix:
-    gram = Gram(width)
+    gram = Gram.zeros(width)
     for block in in_view(blocks, view):
         gram.add(block, block.weights)
     return gram.matrix()

@@ -59,7 +59,8 @@ def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float
 def _affords_matrix(needs: Needs, width: int, entries_per_row: float, rows: int) -> bool:
     """For an iterative solver. Beside few rows, factoring it would cost more than many passes do."""
     if needs.unpenalized:
-        return width <= min(MAX_MATRIX_WIDTH, max(rows, ANY_ROWS_WIDTH))
+        is_wide = needs.takes_short_factors and not needs.loss.quadratic and width > max(1.5 * rows, ALWAYS_NARROW)
+        return width <= MAX_MATRIX_WIDTH and not is_wide
     any_sparsity = ANY_SPARSITY_WIDTH if _rows_pay_for_factoring(width, rows) else ALWAYS_NARROW
     is_cheap = width <= any_sparsity or width**2 <= PASSES_COST_PER_ENTRY * entries_per_row
     return is_cheap and width <= min(MAX_MATRIX_WIDTH, max(rows // 2, ANY_ROWS_WIDTH))

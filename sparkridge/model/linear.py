@@ -100,7 +100,7 @@ class Model:
         names = [self._intercept_name] * (0 in notes) + self.terms(numbers[numbers > 0] - 1, with_intercept=False).names
         for number, name in zip(numbers.tolist(), names, strict=True):
             noted.setdefault(notes[number], []).append(name)
-        has_errors = self.inference.dispersion is not None if self.inference else None
+        has_errors = self.inference.has_errors if self.inference else None
         terms = self.terms() if len(self.coefficients) < most else self._largest_terms(with_intercept=True)
         return (
             self.report,

@@ -60,6 +60,11 @@ class Inference:
     freedom: int | None = None  # Of Student's t. None for the normal law.
     dispersion: float | None = None
 
+    @property
+    def has_errors(self) -> bool | None:
+        """None if it is their notes that leave all terms without one."""
+        return self.dispersion is not None and (True if len(self.terms) else None)
+
     def noting(self, terms: Indices, note: str) -> "Inference":
         """A term with a note has no standard error."""
         plain = ~np.isin(self.terms, terms)

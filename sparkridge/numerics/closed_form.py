@@ -49,21 +49,29 @@ def penalized_span(factor: Matrix, penalty: Vector, singular: float) -> Span:
 
 def solution_in(span: Span, metric: Vector) -> Exact:
     """The w that comes nearest to its target. Of many, the one with the smallest |metric * w|."""
-    lengths, free, upper, target, dependent, makeup, smallest = span
-    w, rank = np.zeros(len(lengths)), len(free)
-    solution = linalg.solve_triangular(upper, target[:rank], check_finite=False)
-    if len(dependent):
-        # What the dependent columns take on, the free ones give up. The best share is itself a ridge regression.
-        units = lengths / np.where(metric > 0, metric, 1.0)
-        trade = np.column_stack([makeup * units[dependent], solution]) / units[free, None]
-        (share,) = ridge_path(smallest_factor(trade), np.ones(len(dependent)), [1.0], singular=0.0)
-        taken = share.w * units[dependent]
-        w[dependent], solution, error = taken / lengths[dependent], solution - makeup @ taken, 0.0
-    else:
-        residual_share = float(np.linalg.norm(target[rank:]) / (np.linalg.norm(solution) or np.inf))
-        error = EPSILON / smallest * (1 + residual_share / smallest) if smallest else np.inf
-    w[free] = solution / lengths[free]
-    return Exact(w, rank, error)
+    w, rank, smallest = np.zeros(len(span.lengths)), len(span.independent), span.smallest
+    scaled = linalg.solve_triangular(span.upper, span.target[:rank], check_finite=False)
+    w[span.independent] = scaled / span.lengths[span.independent]
+    if len(span.dependent):
+        return Exact(shortest(span, w, metric), rank)
+    residual_share = float(np.linalg.norm(span.target[rank:]) / (np.linalg.norm(scaled) or np.inf))
+    return Exact(w, rank, EPSILON / smallest * (1 + residual_share / smallest) if smallest else np.inf)
+
+
+def shortest(span: Span, w: Vector, metric: Vector) -> Vector:
+    """Of the coefficients that give the same margins as w, those with the smallest |metric * w|.
+
+    In that metric, dependent ones of d leave the independent ones at c - trade @ d. So d minimizes
+    |c - trade @ d|^2 + |d|^2, a ridge regression, which is never singular and so doesn't lead back here.
+    """
+    lengths, independent, dependent, makeup = span.lengths, span.independent, span.dependent, span.makeup
+    w, units = w.copy(), lengths / np.where(metric > 0, metric, 1.0)
+    whole = (w * lengths)[independent] + makeup @ (w * lengths)[dependent]
+    trade_and_c = np.column_stack([makeup * units[dependent], whole]) / units[independent, None]
+    (d,) = ridge_path(smallest_factor(trade_and_c), np.ones(len(dependent)), [1.0], singular=0.0)
+    taken = d.w * units[dependent]
+    w[dependent], w[independent] = taken / lengths[dependent], (whole - makeup @ taken) / lengths[independent]
+    return w
 
 
 def ridge_path(factor: Matrix, scale: Vector, penalties: Sequence[float], singular: float) -> list[Exact]:
@@ -125,8 +133,7 @@ def _in_row_space(a: Matrix, free: Matrix, t: Vector, penalties: Sequence[float]
 
 
 def newton_step(span: Span, gradient: Vector) -> Vector:
-    """The inverse of the free columns' products, times the gradient."""
-    lengths, free, upper, *_ = span
-    step = np.zeros(len(gradient))
-    step[free] = linalg.cho_solve((upper, False), gradient[free] / lengths[free]) / lengths[free]
+    """The inverse of the independent columns' products, times the gradient."""
+    step, own = np.zeros(len(gradient)), span.independent
+    step[own] = linalg.cho_solve((span.upper, False), gradient[own] / span.lengths[own]) / span.lengths[own]
     return step

@@ -12,14 +12,14 @@ from sparkridge.optimize.driver import Vector
 
 
 class Span(NamedTuple):
-    """With each column scaled to length 1. Those that are zero are neither `free` nor `dependent`."""
+    """With each column scaled to length 1. Those that are zero are neither `independent` nor `dependent`."""
 
     lengths: Vector
-    free: Indices
-    upper: Matrix  # The triangular factor of the free columns.
+    independent: Indices
+    upper: Matrix  # The triangular factor of the independent columns.
     target: Vector  # In the rows of that, followed by what they leave of it.
     dependent: Indices
-    makeup: Matrix  # The dependent columns are the free ones times this.
+    makeup: Matrix  # The dependent columns are the independent ones times this.
     smallest: float  # The smallest singular value of `upper`, or 0 if it may be near rounding.
 
 

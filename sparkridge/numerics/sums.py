@@ -9,6 +9,7 @@ import numpy as np
 from sparkridge.numerics.block import Block
 from sparkridge.numerics.compact import Compact, Mapped
 from sparkridge.numerics.design import Matrix
+from sparkridge.numerics.grams import Gram
 from sparkridge.numerics.losses import Loss
 from sparkridge.numerics.merging import Additive
 from sparkridge.numerics.subsets import ALL_ROWS, Rows
@@ -149,27 +150,12 @@ def in_view(blocks: Iterable[Mapped], view: View) -> Iterator[Block]:
     return (block.within(view.rows) for feature_map, block, _ in blocks if feature_map == view.feature_map)
 
 
-class Gram:
-    """The products of the columns of [1 X], each row under a weight."""
-
-    def __init__(self, width: int) -> None:
-        self._weight, self._sums, self._half = 0.0, np.zeros(width), np.zeros((width, width))
-
-    def add(self, block: Block, weights: Vector) -> None:
-        self._weight += weights.sum()
-        self._sums += block.design.transposed_times(weights)
-        block.design.add_curvature(weights, self._half)
-
-    def matrix(self) -> Matrix:
-        return np.block([[self._weight, self._sums], [self._sums[:, None], self._half + self._half.T]])
-
-
 def curvature_sums(
     blocks: Iterable[Compact], candidates: Candidates, loss: Loss, wanted: Mapping[int, Rows], numeric: int
 ) -> LossSums:
     """`loss_sums`, and for each candidate in `wanted` the design's products on those rows, under its curvature."""
     width = candidates.w.shape[1]
-    grams, most = {i: Gram(width) for i in wanted}, dict.fromkeys(wanted, 0.0)
+    grams, most = {i: Gram.zeros(width) for i in wanted}, dict.fromkeys(wanted, 0.0)
 
     def measured(block: Compact) -> Compact:
         if mine := [i for i in wanted if candidates.views[i].feature_map == block.feature_map]:

@@ -19,6 +19,7 @@ OVERSAMPLING, SUBSPACE_PASSES = 10, 5
 # Whitening a direction with less curvature than this would only amplify rounding.
 FLATTEST = 1e-8
 ALIKE = 100  # Variances within this factor.
+LIKE_UNITS = 1e4  # Further apart, one unit for all would leave some columns' gradients under any tolerance.
 
 
 def _reciprocal_root(values: Vector) -> Vector:
@@ -103,10 +104,11 @@ class Problem:
         is_free = spread > 0
         is_free[penalty.held] = False
         unit = _reciprocal_root(self.curvature * spread + penalty.curvature) * is_free
-        if not penalty.reg_param and not len(self.standardized) and self.engine.width >= self.engine.tally.fitted_rows:
-            # Of the many solutions, descent finds the shortest in its own coordinates, so they must be the user's.
-            return np.asarray(is_free * unit[is_free].min(initial=np.inf).clip(max=1e150))
-        return unit
+        if penalty.reg_param or len(self.standardized) or self.engine.width < self.engine.tally.fitted_rows:
+            return unit
+        # Of the many solutions, descent finds the shortest in its own coordinates, so they should be the user's.
+        common = unit[is_free].min(initial=np.inf).clip(max=1e150)
+        return is_free * common if unit.max(initial=0) <= LIKE_UNITS * common else unit
 
     @cached_property
     def is_like_whole(self) -> bool:

@@ -52,7 +52,7 @@ def solver_name(engine: Engine, options: Options, reg_param: float = 1.0) -> str
     has_l1 = bool(options.l1_ratio * reg_param)
     if options.solver not in ("auto", "closed"):
         return options.solver
-    if options.rank or not engine.affords_matrix:
+    if options.rank or not engine.affords_matrix or (engine.takes_passes and not engine.width):
         return "lbfgs" if has_l1 else _exact_method(engine)
     if not engine.takes_passes:
         return "cd" if has_l1 else "closed"
@@ -73,7 +73,7 @@ def solve(jobs: Sequence[Job], options: Options) -> list[Solution]:
     allowed = options.iterations or EXACT_ITERATIONS
     as_costly = min(engine.width**2 // CELLS_PER_ITERATION, EXACT_ITERATIONS // 2)
     may_hand_over = options.solver == "auto" and not options.rank and engine.width <= MAX_MATRIX_WIDTH
-    if name != "lbfgs" or not may_hand_over or as_costly >= allowed:
+    if name != "lbfgs" or not may_hand_over or not 0 < as_costly < allowed:
         return _solve_by(name, engine, jobs, options)
     solutions = _solve_by(name, engine, jobs, replace(options, iterations=as_costly))
     if all(solution.converged for solution in solutions):
