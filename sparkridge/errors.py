@@ -1,5 +1,6 @@
 """The failures that a user can act on, and how commands show them."""
 
+import io
 import re
 import shlex
 import signal
@@ -59,6 +60,8 @@ def require(condition: object, message: str) -> None:
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     """End a command with one line and a non-zero status instead of a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of some column's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Unwinding on these signals lets block files and half-written outputs be removed. nohup's choice stands.
     endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     endings = [ending for ending in endings if signal.getsignal(ending) == signal.SIG_DFL]

@@ -172,3 +172,10 @@ def test_a_fit_that_falls_short_does_not_pass_as_converged(tmp_path, saved, caps
             0.01,
         )
     assert "NOT CONVERGED" in capsys.readouterr().out and not load(saved).report["converged"]
+
+
+def test_a_name_that_the_terminal_cannot_encode_is_escaped(tmp_path, frame, monkeypatch):
+    frame.rename(columns={"a": "面积"}).to_csv(tmp_path / "t.csv", index=False)
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = run_python("-m", "sparkridge", "fit", tmp_path / "t.csv", "--drop", "id", "--out", tmp_path / "m")
+    assert done.returncode == 0 and r"\u9762\u79ef" in done.stdout
