@@ -86,7 +86,7 @@ def on_executors(cost_grad: Callable[[Any, RDD], Evaluation]) -> Callable[[Any, 
     @wraps(cost_grad)
     def guarded(model: Learner, points: RDD) -> Evaluation:
         _require_rdd(points)
-        checked_weights(model)
+        _require_weights(model)
         ship_class(model, points)
         try:
             with shared(points.context, model) as get_model:
@@ -104,9 +104,13 @@ def on_executors(cost_grad: Callable[[Any, RDD], Evaluation]) -> Callable[[Any, 
 
 
 def checked_weights(model: Learner) -> Vector:
+    _require_weights(model)
+    return np.array(model.w, float)
+
+
+def _require_weights(model: Learner) -> None:
     shape = np.shape(model.w)
     require(shape == (model.num_ftr,), f"w has the shape {shape}, but the model has {model.num_ftr} features")
-    return np.array(model.w, float)
 
 
 def _require_rdd(points: Any) -> None:

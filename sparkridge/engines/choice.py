@@ -58,6 +58,8 @@ def _takes_summary(choice: str, needs: Needs, width: int, entries_per_row: float
 
 def _affords_matrix(needs: Needs, width: int, entries_per_row: float, rows: int) -> bool:
     """For an iterative solver. Beside few rows, factoring it would cost more than many passes do."""
+    if not width:
+        return False
     if needs.unpenalized:
         is_wide = needs.takes_short_factors and not needs.loss.quadratic and width > max(1.5 * rows, ALWAYS_NARROW)
         return width <= MAX_MATRIX_WIDTH and not is_wide

@@ -63,7 +63,9 @@ class Inference:
     @property
     def has_errors(self) -> bool | None:
         """None if it is their notes that leave all terms without one."""
-        return self.dispersion is not None and (True if len(self.terms) else None)
+        if self.dispersion is None:
+            return False
+        return True if len(self.terms) else None
 
     def noting(self, terms: Indices, note: str) -> "Inference":
         """A term with a note has no standard error."""

@@ -76,8 +76,6 @@ def shortest(span: Span, w: Vector, metric: Vector) -> Vector:
 
 def ridge_path(factor: Matrix, scale: Vector, penalties: Sequence[float], singular: float) -> list[Exact]:
     """The solution under each penalty, above 0, times |scale * w|^2."""
-    if not len(penalties):
-        return []
     lengths = np.sqrt(np.einsum("ij,ij->j", factor, factor))[:-1]
     if is_short(factor) and not lengths.all():  # Its width may be far beyond what a square factor could have.
         ws, kept = np.zeros((len(penalties), len(scale))), np.flatnonzero(lengths)

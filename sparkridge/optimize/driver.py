@@ -16,7 +16,7 @@ ROUNDING = 1e-12
 
 
 def norm(v: Vector) -> float:
-    """NumPy's own takes three times as long on a short vector, which a search of small data has thousands of."""
+    """NumPy's own is slow on a short vector, which a search of small data has thousands of."""
     return math.sqrt(v.dot(v))
 
 

@@ -52,7 +52,7 @@ def solver_name(engine: Engine, options: Options, reg_param: float = 1.0) -> str
     has_l1 = bool(options.l1_ratio * reg_param)
     if options.solver not in ("auto", "closed"):
         return options.solver
-    if options.rank or not engine.affords_matrix or (engine.takes_passes and not engine.width):
+    if options.rank or not engine.affords_matrix:
         return "lbfgs" if has_l1 else _exact_method(engine)
     if not engine.takes_passes:
         return "cd" if has_l1 else "closed"
@@ -117,12 +117,13 @@ def _lasso_path(problem: Problem, jobs: Sequence[Job], options: Options) -> list
 
 def _closed_form(problem: Problem, jobs: Sequence[Job], options: Options) -> list[Solution]:
     engine, scale, solutions = problem.engine, problem.scale, []
-    factor = engine.factor(problem.view, problem.intercept)
     origin = problem.moments.mean if problem.intercept else -engine.origin
     penalties = [problem.moments.weight * job.reg_param for job in jobs if job.reg_param]
-    path = iter(ridge_path(factor, scale, penalties, engine.singular))
+    path = []
+    if penalties:  # Without an intercept, the factor itself takes a QR.
+        path = ridge_path(engine.factor(problem.view, problem.intercept), scale, penalties, engine.singular)
     for job in jobs:
-        w, rank, error = next(path) if job.reg_param else solution_in(problem.span, scale)
+        w, rank, error = path.pop(0) if job.reg_param else solution_in(problem.span, scale)
         solutions.append(Solution(w, float(origin[-1] - origin[:-1] @ w), True, rank, error=error))
     return solutions
 
